@@ -1,0 +1,117 @@
+"""What a case's scripts call from inside an arm. The tool's side is `trainmend.arms`."""
+
+import contextlib
+import faulthandler
+import importlib
+import json
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import SupportsFloat
+
+import torch
+
+
+@dataclass(frozen=True)
+class Arm:
+    name: str
+    device: torch.device
+    assets: dict[str, Path]
+    channel: int | None
+
+    @property
+    def patched(self) -> bool:
+        return self.name.startswith("patched")
+
+
+def start() -> Arm:
+    """Checks that each package under test comes from this arm's tree, and says so in the log."""
+    if "TRAINMEND_ARM" not in os.environ:
+        raise SystemExit(
+            "run this through `trainmend verify`, or by the first line of an arm's log"
+        )
+    # A hung arm is stopped with SIGTERM; its log then shows where it was.
+    faulthandler.register(signal.SIGTERM, chain=True)
+    contract = json.loads(os.environ["TRAINMEND_ARM"])
+    for name, tree in contract["overlay"].items():
+        origin = Path(importlib.import_module(name).__file__ or "")
+        if not origin.is_relative_to(tree):
+            raise SystemExit(f"{name} came from {origin}, not from this arm's {tree}")
+        print(f"imported {name} from {origin}")
+    assets = {name: Path(tree) for name, tree in contract["assets"].items()}
+    return Arm(contract["arm"], torch.device(contract["device"]), assets, contract["channel"])
+
+
+def optimizer_steps(optimizer: torch.optim.Optimizer) -> int:
+    """The steps that an Adam-like optimizer has really applied: skipped ones do not count."""
+    return int(next(iter(optimizer.state.values()), {"step": 0})["step"])
+
+
+class Clock:
+    """Times a training loop in blocks, and holds it between them while the other arms run."""
+
+    def __init__(
+        self,
+        arm: Arm,
+        *,
+        workload: str,
+        unit: str,
+        items_per_step: int,
+        steps_per_block: int,
+        warm_up_steps: int,
+        steps_taken: Callable[[], int],
+    ) -> None:
+        if arm.channel is None:
+            raise SystemExit("a benchmark takes its turns from `trainmend bench`")
+        self._channel = socket.socket(fileno=arm.channel).makefile("rw")
+        self._on_gpu = arm.device.type == "cuda"
+        self._ready = {"workload": workload, "unit": unit}
+        self._items = items_per_step * steps_per_block
+        self._steps_per_block = steps_per_block
+        self._steps_taken = steps_taken
+        self._remaining = warm_up_steps
+        self._began: tuple[float, int] | None = None
+        if not self._on_gpu:
+            torch.set_num_threads(1)  # the spinning threads of a waiting arm would slow the others
+
+    def tick(self, loss: SupportsFloat) -> bool:
+        """Call after each step. False means that the measurement is over."""
+        self._remaining -= 1
+        if self._remaining > 0:
+            return True
+        if self._on_gpu:
+            torch.cuda.synchronize()
+        now = time.perf_counter()
+
+        if self._began is None:
+            self._pin_to_shared_cores()
+            report: object = self._ready
+        else:
+            report = {
+                "seconds": now - self._began[0],
+                "steps": self._steps_taken() - self._began[1],
+                "planned_steps": self._steps_per_block,
+                "items": self._items,
+                "loss": float(loss),
+                "peak_bytes": torch.cuda.max_memory_allocated() if self._on_gpu else 0,
+            }
+        print(line := json.dumps(report))
+        steps = self._steps_taken()
+        print(line, file=self._channel, flush=True)
+        if not self._channel.readline():
+            return False
+        self._remaining = self._steps_per_block
+        self._began = time.perf_counter(), steps
+        return True
+
+    def _pin_to_shared_cores(self) -> None:
+        """The arms take turns, so all can have the same cores, whose speeds differ."""
+        if hasattr(os, "sched_setaffinity"):
+            cores = sorted(os.sched_getaffinity(0))[-4 if self._on_gpu else -1 :]
+            for thread in Path("/proc/self/task").iterdir():
+                with contextlib.suppress(ProcessLookupError):
+                    os.sched_setaffinity(int(thread.name), cores)

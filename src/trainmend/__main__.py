@@ -1,0 +1,5 @@
+import sys
+
+from trainmend.cli import main
+
+sys.exit(main())

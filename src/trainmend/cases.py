@@ -1,0 +1,187 @@
+"""A case (`case.toml`): a claim, the checks that show it, and the benchmarks that price it."""
+
+import re
+import signal
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from trainmend import stats
+from trainmend.packages import Package, Release, read_release
+from trainmend.settings import Settings
+
+EVIDENCE = ("reproduced", "fault-injected")
+OUTCOMES = ("fixed", "recovered", "clearer error")
+DEVICES = ("any", "cpu", "gpu")
+RACE_FAILURES = 5
+RACE_CLEAN_RUNS = 29
+
+
+@dataclass(frozen=True)
+class Job:
+    """A script of the case, run once in each arm."""
+
+    name: str
+    script: Path
+    args: tuple[str, ...]
+    device: str
+    timeout: int
+
+
+@dataclass(frozen=True)
+class Check(Job):
+    evidence: str
+    outcome: str
+    signature: tuple[str, ...]
+    signal: str
+    patched_prints: tuple[str, ...]
+    race: bool
+
+
+@dataclass(frozen=True)
+class Benchmark(Job):
+    target: float
+    pairs: int
+    seconds: int
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    folder: Path
+    claim: str
+    evidence: str
+    outcome: str
+    packages: tuple[Package, ...]
+    each_alone: bool
+    requires: tuple[str, ...]
+    programs: tuple[str, ...]
+    assets: dict[str, Release]
+    opt_in: bool
+    checks: tuple[Check, ...]
+    benchmarks: tuple[Benchmark, ...]
+
+    @property
+    def requirements(self) -> list[str]:
+        """What its arms import, apart from torch."""
+        pinned = [p.release.requirement for p in self.packages if not p.installed]
+        return [*pinned, *self.requires]
+
+    @property
+    def patch_hashes(self) -> dict[str, str]:
+        """An arm carries its packages' whole series, since that is what users install."""
+        return {patch.name: patch.sha256 for package in self.packages for patch in package.patches}
+
+
+def load(folder: Path, find_package: Callable[[str], Package]) -> Case:
+    settings = Settings.load(folder / "case.toml")
+    evidence, outcome = settings.choice("evidence", EVIDENCE), settings.choice("outcome", OUTCOMES)
+    case = Case(
+        name=folder.name,
+        folder=folder,
+        claim=settings.get("claim", str),
+        evidence=evidence,
+        outcome=outcome,
+        packages=_packages(settings, find_package),
+        each_alone=settings.get("each_alone", bool, False),
+        requires=_requirements(settings),
+        programs=settings.strings("programs"),
+        assets=dict(_asset(table) for table in settings.tables("asset")),
+        opt_in=settings.get("opt_in", bool, False),
+        checks=tuple(
+            _check(table, folder, evidence, outcome) for table in settings.tables("check")
+        ),
+        benchmarks=tuple(_benchmark(table, folder) for table in settings.tables("benchmark")),
+    )
+    settings.close()
+    if not case.checks:
+        raise settings.error("check", "is missing: a case needs at least one [[check]]")
+    names = [job.name for job in (*case.checks, *case.benchmarks)]
+    for name in names:
+        if names.count(name) > 1:
+            raise settings.error("name", f"{name!r} is used twice")
+    return case
+
+
+def _packages(settings: Settings, find_package: Callable[[str], Package]) -> tuple[Package, ...]:
+    found = {}
+    for name in settings.strings("patches"):
+        package = find_package(name.partition("/")[0])
+        if name not in (patch.name for patch in package.patches):
+            raise settings.error("patches", f"names {name}, which is not in {package.folder}")
+        found[package.name] = package
+    return tuple(found.values())
+
+
+def _requirements(settings: Settings) -> tuple[str, ...]:
+    requirements = settings.strings("requires")
+    for requirement in requirements:
+        try:
+            Requirement(requirement)
+        except InvalidRequirement:
+            raise settings.error("requires", f"holds {requirement!r}: not a requirement") from None
+    return requirements
+
+
+def _asset(settings: Settings) -> tuple[str, Release]:
+    asset = settings.name(), read_release(settings, None)
+    settings.close()
+    return asset
+
+
+def _job(settings: Settings, folder: Path, default_script: str) -> Job:
+    script = folder / settings.get("script", str, default_script)
+    if not script.is_file():
+        raise settings.error("script", f"is {script.name}, which is not in {folder}")
+    return Job(
+        name=settings.name(),
+        script=script,
+        args=settings.strings("args"),
+        device=settings.choice("device", DEVICES, "any"),
+        timeout=settings.at_least("timeout", 1, 300),
+    )
+
+
+def _check(settings: Settings, folder: Path, evidence: str, outcome: str) -> Check:
+    check = Check(
+        **vars(_job(settings, folder, "reproduce.py")),
+        evidence=settings.choice("evidence", EVIDENCE, evidence),
+        outcome=settings.choice("outcome", OUTCOMES, outcome),
+        signature=_patterns(settings, "signature"),
+        signal=settings.get("signal", str, "").upper(),
+        patched_prints=_patterns(settings, "patched_prints"),
+        race=settings.get("race", bool, False),
+    )
+    settings.close()
+    if not check.signature:
+        raise settings.error("signature", "is missing: say how the original fails")
+    if check.signal and check.signal not in signal.Signals.__members__:
+        raise settings.error("signal", f"must be a name such as SIGSEGV, not {check.signal!r}")
+    return check
+
+
+def _patterns(settings: Settings, key: str) -> tuple[str, ...]:
+    patterns = settings.strings(key)
+    for pattern in patterns:
+        try:
+            matches_anything = re.search(pattern, "")
+        except re.error as error:
+            raise settings.error(key, f"holds {pattern!r}: {error}") from None
+        if matches_anything:
+            raise settings.error(key, f"holds {pattern!r}, which matches an empty log")
+    return patterns
+
+
+def _benchmark(settings: Settings, folder: Path) -> Benchmark:
+    benchmark = Benchmark(
+        **vars(_job(settings, folder, "throughput.py")),
+        target=settings.get("target", float, stats.NO_LOSS),
+        pairs=settings.at_least("pairs", stats.MIN_PAIRS, 5),
+        seconds=settings.at_least("seconds", 1, 6),
+    )
+    settings.close()
+    if not 0 < benchmark.target < float("inf"):
+        raise settings.error("target", f"must be a positive ratio, not {benchmark.target}")
+    return benchmark

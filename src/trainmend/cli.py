@@ -1,0 +1,74 @@
+"""The command line. Exit status: 0 the claims hold, 1 one failed, 2 bad input or set-up."""
+
+import argparse
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from types import FrameType
+
+from trainmend import __version__, progress
+from trainmend.commands import added, bench, edit, listing, refresh, verify, wheelhouse, wheels
+from trainmend.errors import SetupError
+
+_COMMANDS = {
+    "list": listing,
+    "verify": verify,
+    "bench": bench,
+    "wheels": wheels,
+    "wheelhouse": wheelhouse,
+    "edit": edit,
+    "refresh": refresh,
+    "added": added,
+}
+
+
+class _Stopped(BaseException):
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="trainmend",
+        description="Minimal patches for misleading training crashes, each with its proof.",
+        epilog="Exit status: 0 the claims hold, 1 a claim failed, 2 bad input or set-up.",
+    )
+    parser.add_argument("--version", action="version", version=f"trainmend {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, module in _COMMANDS.items():
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.configure(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a table must not be lost to an ASCII locale
+    # A signal that is being ignored, as under nohup, stays ignored.
+    stopping = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_DFL]
+    for number in stopping:
+        signal.signal(number, _stop)
+    try:
+        status = int(args.run(args))
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (SetupError, OSError) as error:
+        progress.say(f"trainmend: error: {error}")
+        return 2
+    except (KeyboardInterrupt, _Stopped) as stop:
+        progress.say("trainmend: interrupted; its processes are stopped and its logs are kept")
+        return 128 + getattr(stop, "number", signal.SIGINT)
+    finally:
+        for number in stopping:
+            signal.signal(number, signal.SIG_DFL)
+    return status
+
+
+def _stop(number: int, _frame: FrameType | None) -> None:
+    raise _Stopped(number)

@@ -1,0 +1,39 @@
+"""Options that several commands share."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+
+from trainmend.errors import SetupError
+from trainmend.registry import Registry
+
+
+def whole_number(least: int, most: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (text.isdecimal() and least <= int(text) <= most):
+            raise argparse.ArgumentTypeError(f"must be from {least} to {most}, not {text!r}")
+        return int(text)
+
+    return parse
+
+
+def add_offline(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--offline", action="store_true", help="use only the wheelhouse")
+    parser.add_argument(
+        "--wheelhouse",
+        type=Path,
+        metavar="DIR",
+        help="the folder for --offline, which it implies (default: ./wheelhouse)",
+    )
+
+
+def registry(args: argparse.Namespace) -> Registry:
+    if not (args.offline or args.wheelhouse):
+        return Registry()
+    folder = (args.wheelhouse or Path("wheelhouse")).resolve()
+    if not any(folder.glob("*.whl")):
+        raise SetupError(
+            f"there are no wheels in {folder}. Make the folder with `trainmend wheelhouse` on a "
+            "machine with a network, or name it with --wheelhouse."
+        )
+    return Registry(folder)

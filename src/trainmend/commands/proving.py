@@ -1,0 +1,116 @@
+"""What `verify` and `bench` share: their options, and the way from cases to a report."""
+
+import argparse
+import json
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from trainmend import arms, cache, files, interpreters, machine, progress, results, runtime, stats
+from trainmend.cases import Case
+from trainmend.commands import options
+from trainmend.errors import SetupError
+from trainmend.project import Project
+from trainmend.proof import Proof
+from trainmend.results import CaseResult
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("cases", nargs="*", metavar="CASE", help="default: all but the opt-in ones")
+    parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
+    parser.add_argument("--strict", action="store_true", help="fail on `inconclusive` too")
+    parser.add_argument(
+        "--pairs",
+        type=options.whole_number(stats.MIN_PAIRS, 1000),
+        metavar="N",
+        help="pairs of processes for each benchmark (default: the case's own)",
+    )
+    parser.add_argument(
+        "--device",
+        type=str.lower,
+        choices=("auto", "cpu", "cuda"),
+        default="auto",
+        help="`cuda` refuses to run without a GPU (default: use one if there is one)",
+    )
+    parser.add_argument(
+        "--python",
+        metavar="PATH",
+        help="whose torch to use (default: a Python on PATH with a CUDA torch, else this one)",
+    )
+    parser.add_argument("--logs", type=Path, metavar="DIR", help="keep the logs under DIR")
+    options.add_offline(parser)
+
+
+def select(project: Project, names: list[str]) -> list[Case]:
+    cases = project.cases(names)
+    for case in cases:
+        if case.opt_in and not names:
+            progress.say(f"leaving out {case.name}: it runs only when named")
+    return [case for case in cases if names or not case.opt_in]
+
+
+def prove(
+    project: Project,
+    cases: list[Case],
+    args: argparse.Namespace,
+    *,
+    run_checks: bool = True,
+    run_benchmarks: bool = True,
+    clean_runs: int | None = None,
+    record: Path | None = None,
+) -> int:
+    if not cases:
+        raise SetupError("there is nothing to run; `trainmend list` shows the cases")
+    registry = options.registry(args)
+    recorded = {case.name: results.recorded(case, project.results) for case in cases}
+
+    # Two runs at once would slow each other's benchmarks.
+    with cache.lock("measuring", "verifying or measuring"):
+        base = runtime.with_torch(interpreters.choose(args.python), registry)
+        hardware = machine.describe(base, "cuda" if record else args.device)
+        progress.say(f"using {base.executable}: {hardware}")
+        # Everything is prepared first, so that a set-up error comes before any long run.
+        prepared = [arms.prepare(case, base, registry) for case in cases]
+        logs = _new_log_folder(args.logs or cache.root() / "logs")
+        progress.say(f"logs: {logs}")
+
+        proof = Proof(hardware, logs, run_checks, run_benchmarks, clean_runs, args.pairs)
+        found: list[CaseResult] = []
+        for case, (original, patched) in zip(cases, prepared, strict=True):
+            found.append(result := proof.prove(case, original, patched))
+            if record and result.holds(strict=args.strict):
+                progress.say(f"recorded {results.record(result, record)}")
+            elif record:
+                progress.say(f"{case.name} does not hold, so its recorded result is left as it was")
+
+    holds = all(result.holds(strict=args.strict) for result in found)
+    report = {
+        "format": results.FORMAT,
+        "holds": holds,
+        "logs": str(logs),
+        "cases": [
+            result.to_json() | {"recorded": (old := recorded[result.case]) and old.to_json()}
+            for result in found
+        ],
+    }
+    files.write_bytes(logs / "results.json", json.dumps(report, indent=1).encode())
+    if args.json:
+        print(json.dumps(report, indent=1))
+    else:
+        from trainmend import table
+
+        table.show_results(found, recorded, logs)
+        print(_summary(found, holds))
+    return 0 if holds else 1
+
+
+def _new_log_folder(parent: Path) -> Path:
+    parent.mkdir(parents=True, exist_ok=True)
+    return Path(tempfile.mkdtemp(dir=parent.resolve(), prefix=time.strftime("%Y%m%d-%H%M%S-")))
+
+
+def _summary(found: list[CaseResult], holds: bool) -> str:
+    counts = Counter(row.verdict for result in found for row in result.rows)
+    tally = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
+    return f"{'OK' if holds else 'FAILED'}: {tally}"

@@ -1,0 +1,60 @@
+"""Finds the patches and cases, in a checkout or inside the installed package."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from trainmend import cases, packages
+from trainmend.cases import Case
+from trainmend.errors import SetupError, did_you_mean
+from trainmend.packages import Package
+
+_HERE = Path(__file__).resolve().parent
+BUNDLED = _HERE / "_project"
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+
+    @classmethod
+    def find(cls) -> Self:
+        default = BUNDLED if BUNDLED.is_dir() else _HERE.parents[1]
+        root = Path(os.environ.get("TRAINMEND_ROOT") or default).resolve()
+        if not ((root / "patches").is_dir() and (root / "bench").is_dir()):
+            raise SetupError(f"{root} has no patches/ and bench/; set TRAINMEND_ROOT to a checkout")
+        return cls(root)
+
+    @property
+    def results(self) -> Path:
+        return self.root / "bench" / "results"
+
+    def require_checkout(self, action: str) -> None:
+        if self.root == BUNDLED:
+            raise SetupError(f"{action} needs a checkout; set TRAINMEND_ROOT to one")
+
+    def package(self, name: str) -> Package:
+        return self.packages([name])[0]
+
+    def packages(self, names: Sequence[str] = ()) -> list[Package]:
+        return [packages.load(folder) for folder in self._select("patches", "package", names)]
+
+    def cases(self, names: Sequence[str] = ()) -> list[Case]:
+        return [cases.load(folder, self.package) for folder in self._select("bench", "case", names)]
+
+    def _select(self, parent: str, kind: str, names: Sequence[str]) -> list[Path]:
+        """The folders of the given names, or all of them."""
+        manifests = sorted((self.root / parent).glob(f"*/{kind}.toml"))
+        known = {path.parent.name: path.parent for path in manifests}
+        if not known:
+            raise SetupError(f"no {kind}.toml in any folder of {self.root / parent}")
+        wanted = dict.fromkeys(name.lower().replace("_", "-") for name in names)
+        for name in wanted:
+            if name not in known:
+                raise SetupError(
+                    f"unknown {kind} {name!r}{did_you_mean(name, known)}; "
+                    f"choose from {', '.join(known)}"
+                )
+        return [known[name] for name in wanted or known]

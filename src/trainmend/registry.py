@@ -1,0 +1,97 @@
+"""Gets packages through pip, so that the user's index, proxy and certificates apply."""
+
+import importlib.util
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from trainmend import cache, files, processes, progress
+from trainmend.errors import SetupError
+from trainmend.packages import Release
+
+
+@dataclass(frozen=True)
+class Registry:
+    wheelhouse: Path | None = None
+    """If given, the only source: nothing is asked of the network."""
+
+    def pip(self, goal: str, args: Sequence[str | Path], python: Path | None = None) -> None:
+        # These would send an install elsewhere, or show pip packages that an arm never sees.
+        dropped = {"PIP_TARGET", "PIP_PREFIX", "PIP_USER", "PIP_REQUIRE_VIRTUALENV", "PYTHONPATH"}
+        env = {key: value for key, value in os.environ.items() if key not in dropped}
+        command: list[str | Path] = [sys.executable, _pip_runner()]
+        command += ["--python", python] if python else []
+        command += [*args, "--quiet", "--no-input", "--disable-pip-version-check"]
+        if self.wheelhouse:
+            command += ["--no-index", "--find-links", self.wheelhouse]
+        finished = processes.run(command, env=env)
+        if finished.status:
+            lines = [line for line in finished.stderr.splitlines() if line.strip()]
+            reasons = [line for line in lines if not line.startswith("WARNING")] or lines
+            detail = "".join(f"\n  {line[:300]}" for line in reasons[-12:])
+            raise SetupError(f"cannot {goal}; pip says:{detail}\n{self._advice()}")
+
+    def fetch(self, release: Release, python: Path | None = None) -> Path:
+        """The release's wheel for that interpreter. Its hash is checked on every use."""
+
+        def download(folder: Path) -> None:
+            with progress.working(f"fetching {release.requirement}"):
+                self.download(release, folder, python=python)
+
+        inputs = [release.requirement, release.sha256]
+        if len(release.sha256) > 1:  # one wheel for each Python or platform
+            inputs.append(str(python or sys.executable))
+        folder = cache.folder("downloads", release.distribution, inputs, download)
+        wheel = next(folder.glob("*.whl"))
+        if files.sha256(wheel) not in release.sha256:
+            progress.say(f"{wheel} is damaged; fetching it again")
+            wheel.unlink()
+            return self.fetch(release, python)
+        return wheel
+
+    def download(
+        self,
+        release: Release,
+        folder: Path,
+        *,
+        python: Path | None = None,
+        options: Sequence[str] = (),
+    ) -> None:
+        # `===`, because `==` would also take a patched wheel, whose version only adds a local part.
+        exact = f"{release.distribution}==={release.version}"
+        with tempfile.TemporaryDirectory() as scratch:
+            args = ["download", exact, "--no-deps", "--only-binary=:all:", "--dest", scratch]
+            self.pip(f"get {release.requirement}", [*args, *options], python)
+            wheel = next(Path(scratch).glob("*.whl"))
+            if (found := files.sha256(wheel)) not in release.sha256:
+                raise SetupError(
+                    f"{wheel.name} from {self.wheelhouse or 'the registry'} has the wrong hash\n"
+                    f"  pinned sha256: {', '.join(release.sha256)}\n"
+                    f"  actual sha256: {found}\n"
+                    "It is not the file that the patches were made for, and was not used."
+                )
+            with files.replacing(folder / wheel.name) as target:
+                shutil.copyfile(wheel, target)
+
+    def _advice(self) -> str:
+        if self.wheelhouse:
+            return f"Fill {self.wheelhouse} for this Python with `trainmend wheelhouse`."
+        return "Without a network, use --offline and a folder made by `trainmend wheelhouse`."
+
+
+def wheel_distribution(wheel: Path) -> str:
+    return canonicalize_name(wheel.name.partition("-")[0])
+
+
+def _pip_runner() -> Path:
+    """pip's own launcher, which works even where pip came to us through PYTHONPATH."""
+    spec = importlib.util.find_spec("pip")
+    if spec is None or spec.origin is None:
+        raise SetupError(f"{sys.executable} has no pip; run `python -m ensurepip`")
+    return Path(spec.origin).with_name("__pip-runner__.py")

@@ -1,0 +1,113 @@
+"""Prints results as one table, with the evidence and any problems beneath it."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from trainmend.results import NEEDS_GPU, BenchmarkRow, CaseResult, CheckRow, Recorded, Row
+from trainmend.stats import Ratio
+
+_STYLES = {"pass": "green", "fail": "bold red", "broken": "bold red"}
+_COLUMNS = ("case", "check", "on", "original", "patched", "evidence", "outcome", "verdict")
+
+
+def show(columns: Sequence[str], sections: Sequence[Sequence[Sequence[str]]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for column in columns:
+        table.add_column(column, overflow="fold")
+    for rows in sections:
+        for cells in rows:
+            # Text, so that brackets in a log line or a claim are not read as markup.
+            table.add_row(*(Text(cell, style=_STYLES.get(cell, "")) for cell in cells))
+        table.add_section()
+    console = Console()
+    if not console.is_terminal:
+        console.width = 200
+    console.print(table)
+
+
+def show_results(
+    results: Sequence[CaseResult], recorded: dict[str, Recorded | None], logs: Path
+) -> None:
+    show(_COLUMNS, [list(_section(result, recorded[result.case])) for result in results])
+    for result in results:
+        for note in _notes(result, recorded[result.case], logs):
+            print(note)
+    print(f"\nThis run: {results[0].machine}\nLogs: {logs}")
+
+
+def describe_recorded(recorded: Recorded | None) -> str:
+    if recorded is None:
+        return "none recorded"
+    result = recorded.result
+    state = "stale" if recorded.stale else "pass" if result.holds(strict=True) else "not all pass"
+    return f"{state} ({result.machine.gpu}, {result.date})"
+
+
+def _section(result: CaseResult, recorded: Recorded | None) -> Iterator[list[str]]:
+    earlier = recorded.result.rows if recorded and not result.machine.gpu else []
+    on_gpu = {(row.name, row.arm): row for row in earlier if row.device == "cuda"}
+    case = result.case
+    for row in result.rows:
+        name = row.name + row.arm.removeprefix("patched").replace("-", ": ", 1)
+        old = on_gpu.get((row.name, row.arm))
+        if row.verdict != NEEDS_GPU or old is None:
+            yield [case, name, row.device, *_cells(row), row.verdict]
+            case = ""
+        if old and recorded:
+            verdict = f"recorded: {'stale' if recorded.stale else old.verdict}"
+            if row.verdict == NEEDS_GPU:
+                verdict = f"{NEEDS_GPU}; {verdict}"
+            yield [case, name, old.device, *_cells(old), verdict]
+            case = ""
+
+
+def _cells(row: Row) -> list[str]:
+    original = patched = "-"
+    if isinstance(row, CheckRow):
+        if row.original_runs:
+            original = f"fault in {row.original_failures}/{row.original_runs}"
+        if row.patched_runs:
+            patched = f"failed {row.patched_failures}/{row.patched_runs}"
+        if row.verdict == "pass":
+            patched = f"fault in 0/{row.patched_runs}"
+        if row.crash_rate_bound is not None:
+            patched += f", rate < {row.crash_rate_bound:.1%}"
+    elif isinstance(row, BenchmarkRow) and row.ratio:
+        rate = statistics.geometric_mean(row.throughput["original"])
+        original = f"{rate:,.{0 if rate >= 100 else 2}f} {row.unit}/s"
+        patched = _ratio(row.ratio)
+    return [original, patched, row.evidence, row.outcome]
+
+
+def _ratio(ratio: Ratio) -> str:
+    return f"{ratio.mean:.3f}× ({ratio.lower:.3f}–{ratio.upper:.3f})"
+
+
+def _notes(result: CaseResult, recorded: Recorded | None, logs: Path) -> Iterator[str]:
+    yield result.case
+    for row in result.rows:
+        if row.problem:
+            yield f"  {row.name}: {row.verdict.upper()}: {row.problem}"
+            yield f"    see {logs / row.logs[-1]}"
+        elif isinstance(row, CheckRow) and row.original_line:
+            yield f"  {row.name}"
+            yield f"    original: {row.original_line}"
+            yield f"    {row.arm + ':':9} {row.patched_line or 'ran to the end'}"
+        if isinstance(row, BenchmarkRow) and row.control:
+            yield f"  {row.name}: {row.workload}"
+            yield (
+                f"    {len(row.throughput['original'])} pairs, target {row.target:g}×; "
+                f"control, original against original: {_ratio(row.control)}"
+            )
+            if row.verdict == "inconclusive":
+                yield "    the bounds span the target: use more --pairs or a quieter machine"
+    if recorded and not result.machine.gpu:
+        yield f"  recorded on {recorded.result.date}: {recorded.result.machine}"
+        if recorded.stale:
+            yield "    stale: a patch has changed since"

@@ -1,0 +1,153 @@
+"""Measures the patched arms against the original, and the original against itself.
+
+A pair is a fresh process for each arm. They warm up, then take turns to run short blocks in
+mirrored (ABBA) order, so that drift falls on all alike. Each pair gives one figure an arm: blocks
+of one process share its luck in memory layout, so they are not independent samples.
+"""
+
+import json
+import math
+import socket
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from trainmend import arms, progress, stats
+from trainmend.arms import Arm
+from trainmend.cases import Benchmark
+from trainmend.results import BenchmarkRow
+
+T = TypeVar("T")
+
+
+class BrokenBenchmarkError(Exception):
+    """An arm died, hung, or did not do the work that it was timed for."""
+
+
+def mirrored_order(items: Sequence[T], turn: int) -> list[T]:
+    """ABBA for any two items. Each turn rotates them, so that none keeps the middle."""
+    shift = turn % len(items)
+    order = [*items[shift:], *items[:shift]]
+    return order + order[::-1]
+
+
+def judge(row: BenchmarkRow) -> None:
+    original = row.throughput["original"]
+    row.ratio = stats.paired_ratio(original, row.throughput["patched"])
+    row.control = stats.paired_ratio(original, row.throughput["control"])
+    row.verdict = row.ratio.verdict(row.target)
+    if row.verdict == "fail":
+        row.problem = f"throughput is {row.ratio.mean:.3f}× the original's, below {row.target:g}×"
+
+
+class _Worker:
+    def __init__(self, arm: Arm, channel: socket.socket, log: Path) -> None:
+        self.arm = arm
+        self.items = 0
+        self.seconds = 0.0
+        self.peak_bytes = 0
+        self._channel = channel
+        self._log = log
+
+    def await_warm_up(self) -> dict[str, Any]:
+        ready = self._receive()
+        if wrong := self.arm.wrong_import(arms.read_output(self._log)):
+            raise BrokenBenchmarkError(f"the benchmark {wrong}")
+        return ready
+
+    def run_block(self) -> None:
+        block = self._receive(after=b"run\n")
+        if not math.isfinite(block["loss"]):
+            raise BrokenBenchmarkError(f"the {self.arm.name} arm's loss is {block['loss']}")
+        if not 0 < block["planned_steps"] == block["steps"]:
+            raise BrokenBenchmarkError(
+                f"the {self.arm.name} arm took {block['steps']} of {block['planned_steps']} steps"
+            )
+        self.items += block["items"]
+        self.seconds += block["seconds"]
+        self.peak_bytes = block["peak_bytes"]
+
+    def dismiss(self) -> None:
+        self._channel.close()
+
+    def _receive(self, after: bytes = b"") -> dict[str, Any]:
+        try:
+            self._channel.sendall(after)
+            with self._channel.makefile("rb") as replies:
+                line = replies.readline()
+        except TimeoutError:
+            raise BrokenBenchmarkError(
+                f"the {self.arm.name} arm hung, and was stopped after "
+                f"{self._channel.gettimeout():g} s"
+            ) from None
+        except ConnectionError:
+            line = b""
+        if not line:
+            ending = arms.last_line(arms.read_output(self._log))
+            raise BrokenBenchmarkError(f"the {self.arm.name} arm ended early: {ending}")
+        return dict(json.loads(line))
+
+
+@dataclass
+class Measurement:
+    case: str
+    benchmark: Benchmark
+    device: str
+    logs: Path
+    pairs: int
+    _log_names: list[str] = field(default_factory=list)
+
+    def fill(self, rows: list[BenchmarkRow], original: Arm, patched: list[Arm]) -> None:
+        """Measures and judges `rows`, one for each patched arm."""
+        control = replace(original, name="control")
+        for row in rows:
+            row.logs = self._log_names
+        try:
+            for pair in range(1, self.pairs + 1):
+                ready, workers = self._run_pair([original, *patched, control], pair)
+                for row in rows:
+                    row.unit, row.workload = ready["unit"], ready["workload"]
+                    roles = {"original": "original", "patched": row.arm, "control": "control"}
+                    for role, name in roles.items():
+                        # Over all blocks: a median would hide a cost that comes now and then.
+                        rate = workers[name].items / workers[name].seconds
+                        row.throughput.setdefault(role, []).append(rate)
+                        row.peak_bytes[role] = workers[name].peak_bytes
+        except BrokenBenchmarkError as error:
+            for row in rows:
+                row.verdict, row.problem = "broken", str(error)
+        else:
+            for row in rows:
+                judge(row)
+
+    def _run_pair(
+        self, all_arms: list[Arm], pair: int
+    ) -> tuple[dict[str, Any], dict[str, _Worker]]:
+        activity = f"{self.case} {self.benchmark.name}: pair {pair} of {self.pairs}"
+        with progress.working(activity), ExitStack() as stack:
+            starting = mirrored_order(all_arms, pair)[: len(all_arms)]
+            workers = [stack.enter_context(self._worker(arm, pair)) for arm in starting]
+            ready, *_ = [worker.await_warm_up() for worker in workers]
+            deadline = time.monotonic() + self.benchmark.seconds
+            while time.monotonic() < deadline:
+                for turn in range(len(workers)):
+                    for worker in mirrored_order(workers, turn):
+                        worker.run_block()
+            for worker in workers:
+                worker.dismiss()
+        return ready, {worker.arm.name: worker for worker in workers}
+
+    @contextmanager
+    def _worker(self, arm: Arm, pair: int) -> Iterator[_Worker]:
+        name = f"{self.case}/{self.benchmark.name}.{arm.name}.{pair}.log"
+        self._log_names.append(name)
+        ours, theirs = socket.socketpair()
+        ours.settimeout(self.benchmark.timeout)
+        log = self.logs / name
+        with ours, theirs, arm.start(self.benchmark, self.device, log, theirs.fileno()) as child:
+            theirs.close()
+            yield _Worker(arm, ours, log)
+            child.wait(self.benchmark.timeout)

@@ -1,0 +1,183 @@
+"""What `verify` concludes from each way in which the arms can behave."""
+
+import json
+import re
+
+import pytest
+
+from toy import make_wheel, replace_in
+from trainmend import files
+
+
+def test_a_real_fix_passes_and_keeps_each_log(toy):
+    result = toy.result()
+    (row,) = result["checks"]
+    assert (row["verdict"], row["evidence"], row["outcome"]) == ("pass", "reproduced", "fixed")
+    assert row["original_line"] == "ZeroDivisionError: division by zero"
+    original, patched = ((result["log_folder"] / name).read_text() for name in row["logs"])
+    assert "ZeroDivisionError" in original
+    assert "mean is 0.0" in patched
+    assert result["patches"] == {"toy/0001-empty.patch": files.sha256(toy.patch)}
+    assert result["versions"] == {"toy": "1.0"}
+
+
+def test_the_table_has_a_row_for_each_job_even_in_an_ascii_locale(toy):
+    toy.benchmark()
+    table = toy.verify(env={"PYTHONIOENCODING": "ascii"}).replace("|", " ")
+    assert re.search(
+        r"empty-mean +empty +cpu +fault in 1/1 +fault in 0/1 +reproduced +fixed +pass", table
+    )
+    assert re.search(r"speed +cpu +100 items/s +1\.000.* pass", table)
+    assert table.endswith("OK: 2 pass\n")
+
+
+@pytest.mark.parametrize(
+    ("body", "verdict", "evidence", "problem"),
+    [
+        ("print('mean is 0')", "fail", "not reproduced", "the original failed in 0 of 1 runs"),
+        ("print('ZeroDivisionError')", "fail", "not reproduced", "the original failed in 0 of 1"),
+        ("import absent", "broken", "not reproduced", "No module named 'absent'"),
+        ("1 / 0", "fail", "reproduced", "the patched arm shows the fault too"),
+        ("toy.mean([]); sys.exit(3)", "fail", "reproduced", "ended with exit status 3"),
+        ("toy.mean([]); os.abort()", "fail", "reproduced", "ended with SIGABRT"),
+        ("toy.mean([])", "fail", "reproduced", "did not print: mean is 0"),
+    ],
+)
+def test_anything_else_fails(toy, body, verdict, evidence, problem):
+    toy.reproduce(body)
+    (row,) = toy.result(status=1)["checks"]
+    assert (row["verdict"], row["evidence"]) == (verdict, evidence)
+    assert problem in row["problem"]
+
+
+def test_a_run_that_does_not_show_which_copy_it_imported_proves_nothing(toy):
+    (toy.case / "reproduce.py").write_text("import toy\nprint('mean is', toy.mean([]))")
+    (row,) = toy.result(status=1)["checks"]
+    assert row["problem"] == "the reproducer did not confirm that it imported the original toy"
+
+
+def test_the_users_pythonpath_cannot_shadow_an_arm(toy, tmp_path):
+    (tmp_path / "toy.py").write_text("raise SystemExit('the wrong toy')")
+    assert "OK: 1 pass" in toy.verify(env={"PYTHONPATH": str(tmp_path)})
+
+
+@pytest.mark.parametrize(("expected", "status"), [("SIGSEGV", 0), ("SIGABRT", 1)])
+def test_a_crash_must_come_by_the_named_signal(toy, expected, status):
+    body = "print('mean is 0' if PATCHED else 'ZeroDivisionError')\n"
+    toy.reproduce(body + "PATCHED or os.kill(os.getpid(), signal.SIGSEGV)", signal=expected)
+    assert toy.result(status=status)["checks"][0]["verdict"] == ["pass", "broken"][status]
+
+
+def test_a_race_needs_five_crashes_and_gets_its_bound(toy):
+    counter = toy.root / "counter"
+    counter.write_text("")
+    every_other = f"f = open({str(counter)!r}, 'a'); f.write('.'); f.flush()\n"
+    toy.reproduce(
+        every_other + "print('mean is', toy.mean([] if f.tell() % 2 else [0]))", race=True
+    )
+    (row,) = toy.result()["checks"]
+    assert (row["original_failures"], row["original_runs"], row["patched_runs"]) == (5, 9, 29)
+    assert "fault in 0/3, rate < 63.2%" in toy.verify("--runs", "3")
+
+
+def test_each_patch_can_be_proved_alone_and_an_installed_package_is_left_as_it_is(toy, tmp_path):
+    site = tmp_path / "site"
+    (site / "big/deep").mkdir(parents=True)
+    (site / "big/__init__.py").write_text(source := "from .deep import x\nFIXED = False\n")
+    (site / "big/deep/__init__.py").write_text("x = 1\n")
+    (big := toy.root / "patches/big").mkdir()
+    settings = (toy.package / "package.toml").read_text()
+    (big / "package.toml").write_text(settings + 'installed = true\nno_wheel = "it is big"\n')
+    message = toy.patch.read_text().partition("diff --git")[0]
+    (big / "0001-fix.patch").write_text(
+        f"{message}diff --git a/big/__init__.py b/big/__init__.py\n--- a/big/__init__.py\n"
+        "+++ b/big/__init__.py\n@@ -1,2 +1,2 @@\n from .deep import x\n"
+        "-FIXED = False\n+FIXED = True\n"
+    )
+    replace_in(toy.manifest, 'patch"]', 'patch", "big/0001-fix.patch"]\neach_alone = true')
+    toy.reproduce(
+        "import big; print('imported big from', big.__file__)\n"
+        "print('mean is', 0 if big.FIXED else toy.mean([]), ARM['arm'])"
+    )
+    report = json.loads(toy.verify("--json", env={"PYTHONPATH": str(site)}))
+    lines = [row["patched_line"] for row in report["cases"][0]["checks"]]
+    assert lines == ["mean is 0.0 patched-toy", "mean is 0 patched-big"]
+    assert (site / "big/__init__.py").read_text() == source
+    assert "never built as a wheel: it is big" in toy.run("wheels", "big", status=2)
+
+
+def test_an_asset_is_unpacked_but_kept_off_the_path(toy):
+    digest = files.sha256(make_wheel(toy.wheel.parent, "extra"))
+    toy.extend(
+        f'[[asset]]\nname = "lib"\ndistribution = "extra"\nrelease = "1.0"\nsha256 = ["{digest}"]\n'
+    )
+    toy.reproduce(
+        "import importlib.util; assert not importlib.util.find_spec('extra')\n"
+        "assert os.access(ARM['assets']['lib'] + '/extra/run.sh', os.X_OK)\n"
+        "print('mean is', toy.mean([]))"
+    )
+    assert "OK: 1 pass" in toy.verify()
+
+
+def test_a_gpu_claim_is_not_a_pass_and_shows_its_recorded_result_until_that_is_stale(toy):
+    result = toy.result()
+    toy.extend('device = "gpu"\n')
+    assert toy.verify().endswith("OK: 1 needs GPU\n")
+
+    del result["log_folder"], result["recorded"]
+    result["machine"] |= {"gpu": "Some GPU", "driver": "1.2"}
+    result["checks"][0]["device"] = "cuda"
+    files.write_bytes(toy.root / "bench/results/empty-mean.json", json.dumps(result).encode())
+    table = toy.verify()
+    assert "needs GPU; recorded: pass" in table
+    assert "Some GPU, driver 1.2" in table
+
+    replace_in(toy.patch, "max(1, len(values))", "(len(values) or 1)")
+    assert "needs GPU; recorded: stale" in toy.verify()
+    assert "stale (Some GPU" in toy.run("list")
+
+
+def test_an_arm_ten_per_cent_slower_fails_the_run(toy):
+    toy.benchmark("block['seconds'] /= 0.9")
+    (row,) = toy.result(status=1)["benchmarks"]
+    assert row["verdict"] == "fail"
+    assert (row["ratio"]["mean"], row["control"]["mean"]) == pytest.approx((0.9, 1.0))
+    assert len(row["logs"]) == 9
+
+
+def test_inconclusive_fails_only_when_strict(toy):
+    by_pair = "os.readlink('/proc/self/fd/1').endswith('1.log')"
+    toy.benchmark(f"block['seconds'] = 1.3 if {by_pair} else 0.9")
+    assert toy.result()["benchmarks"][0]["verdict"] == "inconclusive"
+    assert "FAILED" in toy.verify("--strict", status=1)
+
+
+@pytest.mark.parametrize(
+    ("change", "problem"),
+    [
+        ("block['steps'] = 0", "the patched arm took 0 of 2 steps"),
+        ("block['loss'] = float('nan')", "the patched arm's loss is nan"),
+        ("sys.exit('gone')", "the patched arm ended early: gone"),
+        ("time.sleep(600)", "the patched arm hung, and was stopped after 3 s"),
+    ],
+)
+def test_a_benchmark_that_does_no_work_is_broken(toy, change, problem):
+    toy.benchmark(change, timeout=3)
+    report = toy.run("bench", "--offline", "--json", status=1)
+    (case,) = json.loads(report)["cases"]
+    assert case["checks"] == []
+    assert (case["benchmarks"][0]["verdict"], case["benchmarks"][0]["problem"]) == (
+        "broken",
+        problem,
+    )
+
+
+def test_an_opt_in_case_runs_only_when_named(toy):
+    replace_in(toy.manifest, "format = 1", "format = 1\nopt_in = true")
+    assert "nothing to run" in toy.verify(status=2)
+    assert "OK: 1 pass" in toy.verify("Empty_Mean")
+
+
+def test_list_prints_a_claim_as_text(toy):
+    assert "the mean of nothing is [bold]zero" in toy.run("list")
+    assert json.loads(toy.run("list", "--json"))["cases"][0]["packages"] == {"toy": "1.0"}
