@@ -1,0 +1,92 @@
+"""The patched wheels, and trainmend itself, in new environments."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from trainmend import files
+from trainmend.patching import git
+from trainmend.project import Project
+
+pytestmark = pytest.mark.registry
+
+ROOT = Project.find().root
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def new_bin(tmp_path):
+    run(sys.executable, "-m", "venv", tmp_path / "venv")
+    return tmp_path / "venv/bin"
+
+
+@pytest.fixture
+def clone(tmp_path):
+    """The working tree as it is now, committed."""
+    folder = tmp_path / "clone"
+    generated = shutil.ignore_patterns(".*", "__pycache__", "build", "dist", "edit", "wheelhouse")
+    shutil.copytree(ROOT, folder, ignore=generated)
+    for command in (["init"], ["add", "--all"], ["commit", "--message", "Copy"]):
+        git(folder, *command)
+    return folder
+
+
+def test_wheels_are_reproducible_and_install_over_the_originals(tmp_path, new_bin):
+    def build(umask):
+        out = tmp_path / f"dist-{umask:o}"
+        env = os.environ | {"TRAINMEND_CACHE": str(tmp_path / f"cache-{umask:o}")}
+        names = ["lampe", "transformers"]
+        run(sys.executable, "-m", "trainmend", "wheels", *names, "--out", out, env=env, umask=umask)
+        return out, {path.name: files.sha256(path) for path in out.iterdir()}
+
+    (out, hashes), (_, other_hashes) = build(0o022), build(0o077)
+    assert hashes == other_hashes
+
+    pip = [new_bin / "pip", "install", "--no-deps", "--no-compile"]
+    run(*pip, "lampe==0.9.0", "transformers==5.17.0")
+    run(
+        *pip,
+        "--no-index",
+        "--find-links",
+        out,
+        "-c",
+        out / "constraints.txt",
+        "lampe",
+        "transformers",
+    )
+    frozen = run(new_bin / "pip", "freeze").split()
+    assert frozen == ["lampe==0.9.0+trainmend.1", "transformers==5.17.0+trainmend.1"]
+
+    site = next(new_bin.parent.glob("lib/*/site-packages"))
+    probe = (
+        "import lampe.step_guard as a, transformers.token_range as b; print(a.__file__, b.__file__)"
+    )
+    origins = run(sys.executable, "-c", probe, env=os.environ | {"PYTHONPATH": str(site)})
+    assert origins.count(str(site)) == 2
+    assert len(list(site.glob("*.dist-info/sboms/trainmend.cdx.json"))) == 2
+
+    run(new_bin / "pip", "uninstall", "--yes", "lampe", "transformers")
+    assert not [*site.glob("lampe*/**/*.py"), *site.glob("transformers*/**/*.py")]
+
+
+@pytest.mark.parametrize("source", ["built package", "git URL"])
+def test_the_installed_tool_verifies_away_from_the_checkout(source, clone, new_bin, tmp_path):
+    if source == "git URL":
+        run(new_bin / "pip", "install", f"git+{clone.as_uri()}")
+    else:
+        run(sys.executable, "-m", "build", "--outdir", tmp_path / "built", clone)
+        run(new_bin / "pip", "install", *(tmp_path / "built").glob("*.whl"))
+    shutil.rmtree(clone)
+
+    verify = [new_bin / "trainmend", "verify", "nan-step", "--no-bench", "--json"]
+    report = json.loads(run(*verify, "--python", sys.executable, cwd=tmp_path))
+    assert [row["verdict"] for row in report["cases"][0]["checks"]].count("pass") >= 4
