@@ -30,7 +30,7 @@ class Arm:
 
     @contextmanager
     def start(
-        self, job: Job, device: str, log: Path, channel: int | None = None
+        self, job: Job, device: str, log: Path, *, channel: int | None = None, threads: int = 0
     ) -> Iterator[processes.Child]:
         """Runs the job in a scratch folder. Its side of this contract is `bench/harness.py`."""
         contract = {
@@ -45,6 +45,8 @@ class Arm:
             "PYTHONUNBUFFERED": "1",
             "TRAINMEND_ARM": json.dumps(contract),
         }
+        if threads:
+            settings["OMP_NUM_THREADS"] = str(threads)
         if device == "cpu":
             settings["CUDA_VISIBLE_DEVICES"] = ""
         env = {key: value for key, value in os.environ.items() if key not in _NOT_INHERITED}

@@ -16,6 +16,7 @@ EVIDENCE = ("reproduced", "fault-injected")
 OUTCOMES = ("fixed", "recovered", "clearer error")
 DEVICES = ("any", "cpu", "gpu")
 RACE_FAILURES = 5
+RACE_ATTEMPTS = 100
 RACE_CLEAN_RUNS = 29
 
 
@@ -38,6 +39,7 @@ class Check(Job):
     signal: str
     patched_prints: tuple[str, ...]
     race: bool
+    exclusive: bool
 
 
 @dataclass(frozen=True)
@@ -153,6 +155,7 @@ def _check(settings: Settings, folder: Path, evidence: str, outcome: str) -> Che
         signal=settings.get("signal", str, "").upper(),
         patched_prints=_patterns(settings, "patched_prints"),
         race=settings.get("race", bool, False),
+        exclusive=settings.get("exclusive", bool, False),
     )
     settings.close()
     if not check.signature:

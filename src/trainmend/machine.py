@@ -7,7 +7,7 @@ import re
 import shutil
 from pathlib import Path
 
-from trainmend import arms, processes, progress
+from trainmend import arms, processes, progress, runner
 from trainmend.errors import SetupError
 from trainmend.interpreters import Interpreter
 from trainmend.results import Machine
@@ -32,7 +32,7 @@ def describe(python: Interpreter, device: str) -> Machine:
         python=python.version,
         torch=python.torch,
         cpu=_cpu(),
-        cores=os.cpu_count() or 1,
+        cores=runner.cores(),
         gpu=gpu,
         driver=_driver() if gpu else "",
         cuda=python.cuda if gpu else "",

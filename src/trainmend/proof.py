@@ -1,7 +1,7 @@
 """Carries cases from their arms to their results."""
 
 import datetime
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,7 +12,8 @@ from trainmend import progress
 from trainmend.arms import Arm
 from trainmend.cases import Case, Job
 from trainmend.reproduction import Reproduction
-from trainmend.results import BenchmarkRow, CaseResult, CheckRow, Machine, Row
+from trainmend.results import BenchmarkRow, CaseResult, Machine, Row
+from trainmend.runner import Runner
 from trainmend.throughput import Measurement
 
 R = TypeVar("R", bound=Row)
@@ -22,20 +23,17 @@ R = TypeVar("R", bound=Row)
 class Proof:
     machine: Machine
     logs: Path
+    jobs: int
     run_checks: bool = True
     run_benchmarks: bool = True
     clean_runs: int | None = None
     pairs: int | None = None
+    seconds: int | None = None
 
     def prove(self, case: Case, original: Arm, patched: list[Arm]) -> CaseResult:
-        checks: list[CheckRow] = []
-        for check in case.checks if self.run_checks else ():
-            if device := self._device(check):
-                reproduction = Reproduction(case.name, check, device, self.logs, self.clean_runs)
-                checks += _announced(case, reproduction.rows(original, patched))
-            else:
-                labels = "cuda", "not reproduced", check.outcome
-                checks += (CheckRow(check.name, arm.name, *labels) for arm in patched)
+        placed = [(check, self._device(check)) for check in case.checks if self.run_checks]
+        reproduction = Reproduction(case.name, Runner(self.logs, self.jobs), self.clean_runs)
+        checks = _announced(case, reproduction.rows(placed, original, patched))
 
         # A benchmark has no fault of its own: it bears the labels of the fix that it prices.
         shown = any(row.evidence != "not reproduced" for row in checks)
@@ -55,10 +53,9 @@ class Proof:
                 for arm in patched
             ]
             if device:
-                pairs = self.pairs or benchmark.pairs
-                Measurement(case.name, benchmark, device, self.logs, pairs).fill(
-                    rows, original, patched
-                )
+                pairs, seconds = self.pairs or benchmark.pairs, self.seconds or benchmark.seconds
+                sized = replace(benchmark, pairs=pairs, seconds=seconds)
+                Measurement(case.name, sized, device, self.logs).fill(rows, original, patched)
                 _announced(case, rows)
             benchmarks += rows
 

@@ -1,127 +1,132 @@
-"""Runs a check in every arm and decides whether the fault is there, and then gone."""
+"""Decides for each check whether the fault is there, and then gone."""
 
-import re
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-from trainmend import arms, processes, progress, stats
+from trainmend import processes, stats
 from trainmend.arms import Arm
-from trainmend.cases import RACE_CLEAN_RUNS, RACE_FAILURES, Check
+from trainmend.cases import RACE_ATTEMPTS, RACE_CLEAN_RUNS, RACE_FAILURES, Check
 from trainmend.results import CheckRow
+from trainmend.runner import Run, Runner
 
-
-@dataclass(frozen=True)
-class Run:
-    status: int | None
-    """None if it hung."""
-    output: str
-
-    def find(self, patterns: tuple[str, ...]) -> str | None:
-        """The line that matches the first pattern, provided that all of them match."""
-        matches = [re.search(pattern, self.output, re.MULTILINE) for pattern in patterns]
-        starts = [match.start() for match in matches if match]
-        if len(starts) < len(patterns):
-            return None
-        if not starts:
-            return ""
-        line_start = self.output.rfind("\n", 0, starts[0]) + 1
-        line = self.output[line_start:].partition("\n")[0]
-        # Results are shared, and the folders of this machine say nothing to their readers.
-        return re.sub(r"(?<![\w.])/(?:[\w.+-]+/)+", "", line).strip()[:400]
-
-    def ending(self, check: Check) -> str:
-        if self.status is None:
-            return f"hung, and was stopped after {check.timeout} s"
-        return f"ended with {processes.describe_status(self.status)}: {arms.last_line(self.output)}"
+Trial = tuple[Check, Arm, CheckRow]
 
 
 @dataclass(frozen=True)
 class Reproduction:
     case: str
-    check: Check
-    device: str
-    logs: Path
+    runner: Runner
     clean_runs: int | None
     """Overrides the number of runs of each patched arm."""
 
-    def rows(self, original: Arm, patched: list[Arm]) -> list[CheckRow]:
-        shown = self._show_fault(original)
-        rows = []
-        for arm in patched:
-            row = replace(shown, arm=arm.name, logs=list(shown.logs))
-            if not row.problem:
-                self._show_cure(arm, row)
-            rows.append(row)
-        return rows
-
-    def _show_fault(self, arm: Arm) -> CheckRow:
-        check = self.check
-        row = CheckRow(check.name, arm.name, self.device, "not reproduced", check.outcome)
-        needed, attempts = (RACE_FAILURES, 20 * RACE_FAILURES) if check.race else (1, 1)
-        while row.original_failures < needed and row.original_runs < attempts:
-            row.original_runs += 1
-            run = self._run(arm, row, row.original_runs)
-            line = self._signature(run)
-            if run.status != 0 and line is None:
-                expected = " and ".join(filter(None, [check.signal, *check.signature]))
-                row.problem = f"the original {run.ending(check)} (expected: {expected})"
-            elif wrong := arm.wrong_import(run.output):
-                row.problem = f"the reproducer {wrong}"
-            if row.problem:
-                row.verdict = "broken"
-                return row
-            if line is not None:
-                row.original_failures += 1
-                row.original_line = line
-
-        if row.original_failures < needed:
-            row.verdict = "fail"
-            row.problem = (
-                f"the original failed in {row.original_failures} of {row.original_runs} runs, "
-                f"and the claim needs {needed}"
+    def rows(
+        self, checks: list[tuple[Check, str | None]], original: Arm, patched: list[Arm]
+    ) -> list[CheckRow]:
+        """Each check comes with its device, or None if it needs a GPU that is not here."""
+        faults = [
+            (
+                check,
+                original,
+                CheckRow(check.name, "", on or "cuda", "not reproduced", check.outcome),
             )
-        else:
-            row.evidence = check.evidence
-        return row
+            for check, on in checks
+        ]
+        self._show_faults([trial for trial, (_, on) in zip(faults, checks, strict=True) if on])
+        cures = [
+            (check, arm, replace(row, arm=arm.name, logs=list(row.logs)))
+            for check, _, row in faults
+            for arm in patched
+        ]
+        self._show_cures([trial for trial in cures if trial[2].evidence != "not reproduced"])
+        return [row for _, _, row in cures]
 
-    def _show_cure(self, arm: Arm, row: CheckRow) -> None:
-        check = self.check
-        for number in range(1, (self.clean_runs or (RACE_CLEAN_RUNS if check.race else 1)) + 1):
-            row.patched_runs = number
-            run = self._run(arm, row, number)
-            if (line := run.find(check.signature)) is not None:
-                row.problem = f"the {arm.name} arm shows the fault too: {line}"
-            elif run.status != 0:
-                row.problem = f"the {arm.name} arm {run.ending(check)}"
-            elif wrong := arm.wrong_import(run.output):
-                row.problem = f"the reproducer {wrong}"
-            elif (line := run.find(check.patched_prints)) is None:
-                expected = " and ".join(check.patched_prints)
-                row.problem = f"the {arm.name} arm did not print: {expected}"
+    def _show_faults(self, trials: list[Trial]) -> None:
+        while trials:
+            planned = [
+                (row, self._plan(check, arm, row, row.original_runs + number))
+                for check, arm, row in trials
+                for number in range(1, _needed(check) - row.original_failures + 1)
+            ]
+            self.runner.execute([run for _, run in planned], f"{self.case}, original")
+            for row, run in planned:
+                _judge_original(run, row)
+            trials = [trial for trial in trials if not _conclude_original(trial[0], trial[2])]
+
+    def _show_cures(self, trials: list[Trial]) -> None:
+        planned = [
+            (row, self._plan(check, arm, row, number + 1))
+            for check, arm, row in trials
+            for number in range(self.clean_runs or (RACE_CLEAN_RUNS if check.race else 1))
+        ]
+        self.runner.execute([run for _, run in planned], f"{self.case}, patched")
+        for row, run in planned:
+            row.patched_runs += 1
+            if problem := _problem_when_patched(run):
+                row.patched_failures += 1
+                _blame(row, run, "fail", problem)
             else:
-                row.patched_line = line
-                continue
-            row.patched_failures, row.verdict = 1, "fail"
-            return
-        row.verdict = "pass"
-        if check.race or row.patched_runs > 1:
-            row.crash_rate_bound = stats.crash_rate_bound(row.patched_runs)
+                row.patched_line = run.find(run.check.patched_prints) or ""
+        for check, _, row in trials:
+            if not row.problem:
+                row.verdict = "pass"
+                if check.race or row.patched_runs > 1:
+                    row.crash_rate_bound = stats.crash_rate_bound(row.patched_runs)
 
-    def _signature(self, run: Run) -> str | None:
-        """The line that shows the fault, if the run failed in the expected way."""
-        if not run.status:
-            return None
-        if self.check.signal and processes.describe_status(run.status) != self.check.signal:
-            return None
-        return run.find(self.check.signature)
+    def _plan(self, check: Check, arm: Arm, row: CheckRow, number: int) -> Run:
+        row.logs.append(name := f"{self.case}/{check.name}.{arm.name}.{number}.log")
+        return Run(check, row.device, arm, name)
 
-    def _run(self, arm: Arm, row: CheckRow, number: int) -> Run:
-        name = f"{self.case}/{self.check.name}.{arm.name}.{number}.log"
-        row.logs.append(name)
-        log = self.logs / name
-        with (
-            progress.working(f"{self.case} {self.check.name}: {arm.name}, run {number}"),
-            arm.start(self.check, self.device, log) as child,
-        ):
-            status = child.wait(self.check.timeout)
-        return Run(status, arms.read_output(log))
+
+def _needed(check: Check) -> int:
+    return RACE_FAILURES if check.race else 1
+
+
+def _judge_original(run: Run, row: CheckRow) -> None:
+    check = run.check
+    row.original_runs += 1
+    line = None
+    if run.status and check.signal in ("", processes.describe_status(run.status)):
+        line = run.find(check.signature)
+
+    if run.status != 0 and line is None:
+        expected = " and ".join(filter(None, [check.signal, *check.signature]))
+        _blame(row, run, "broken", f"the original {run.ending} (expected: {expected})")
+    elif wrong := run.arm.wrong_import(run.output):
+        _blame(row, run, "broken", f"the reproducer {wrong}")
+    elif line is not None:
+        row.original_failures += 1
+        row.original_line = line
+
+
+def _conclude_original(check: Check, row: CheckRow) -> bool:
+    """False if it is worth trying again."""
+    if row.problem:
+        return True
+    if row.original_failures >= _needed(check):
+        row.evidence = check.evidence
+        return True
+    if check.race and row.original_runs < RACE_ATTEMPTS:
+        return False
+    row.verdict, row.problem_log = "fail", row.logs[-1]
+    row.problem = (
+        f"the original failed in {row.original_failures} of {row.original_runs} runs, "
+        f"and the claim needs {_needed(check)}"
+    )
+    return True
+
+
+def _problem_when_patched(run: Run) -> str:
+    check, arm = run.check, run.arm
+    if (line := run.find(check.signature)) is not None:
+        return f"the {arm.name} arm shows the fault too: {line}"
+    if run.status != 0:
+        return f"the {arm.name} arm {run.ending}"
+    if wrong := arm.wrong_import(run.output):
+        return f"the reproducer {wrong}"
+    if run.find(check.patched_prints) is None:
+        return f"the {arm.name} arm did not print: {' and '.join(check.patched_prints)}"
+    return ""
+
+
+def _blame(row: CheckRow, run: Run, verdict: str, problem: str) -> None:
+    if not row.problem:
+        row.verdict, row.problem, row.problem_log = verdict, problem, run.log_name

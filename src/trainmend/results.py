@@ -38,6 +38,7 @@ class Row:
     outcome: str
     verdict: str = NEEDS_GPU
     problem: str = ""
+    problem_log: str = ""
     logs: list[str] = field(default_factory=list)
     """Relative to the run's log folder."""
 

@@ -94,7 +94,7 @@ def _notes(result: CaseResult, recorded: Recorded | None, logs: Path) -> Iterato
     for row in result.rows:
         if row.problem:
             yield f"  {row.name}: {row.verdict.upper()}: {row.problem}"
-            yield f"    see {logs / row.logs[-1]}"
+            yield f"    see {logs / (row.problem_log or result.case)}"
         elif isinstance(row, CheckRow) and row.original_line:
             yield f"  {row.name}"
             yield f"    original: {row.original_line}"
@@ -106,7 +106,7 @@ def _notes(result: CaseResult, recorded: Recorded | None, logs: Path) -> Iterato
                 f"control, original against original: {_ratio(row.control)}"
             )
             if row.verdict == "inconclusive":
-                yield "    the bounds span the target: use more --pairs or a quieter machine"
+                yield "    the bounds span the target: raise --pairs or --seconds"
     if recorded and not result.machine.gpu:
         yield f"  recorded on {recorded.result.date}: {recorded.result.machine}"
         if recorded.stale:

@@ -97,7 +97,6 @@ class Measurement:
     benchmark: Benchmark
     device: str
     logs: Path
-    pairs: int
     _log_names: list[str] = field(default_factory=list)
 
     def fill(self, rows: list[BenchmarkRow], original: Arm, patched: list[Arm]) -> None:
@@ -106,7 +105,7 @@ class Measurement:
         for row in rows:
             row.logs = self._log_names
         try:
-            for pair in range(1, self.pairs + 1):
+            for pair in range(1, self.benchmark.pairs + 1):
                 ready, workers = self._run_pair([original, *patched, control], pair)
                 for row in rows:
                     row.unit, row.workload = ready["unit"], ready["workload"]
@@ -126,7 +125,7 @@ class Measurement:
     def _run_pair(
         self, all_arms: list[Arm], pair: int
     ) -> tuple[dict[str, Any], dict[str, _Worker]]:
-        activity = f"{self.case} {self.benchmark.name}: pair {pair} of {self.pairs}"
+        activity = f"{self.case} {self.benchmark.name}: pair {pair} of {self.benchmark.pairs}"
         with progress.working(activity), ExitStack() as stack:
             starting = mirrored_order(all_arms, pair)[: len(all_arms)]
             workers = [stack.enter_context(self._worker(arm, pair)) for arm in starting]
@@ -147,7 +146,11 @@ class Measurement:
         ours, theirs = socket.socketpair()
         ours.settimeout(self.benchmark.timeout)
         log = self.logs / name
-        with ours, theirs, arm.start(self.benchmark, self.device, log, theirs.fileno()) as child:
+        with (
+            ours,
+            theirs,
+            arm.start(self.benchmark, self.device, log, channel=theirs.fileno()) as child,
+        ):
             theirs.close()
             yield _Worker(arm, ours, log)
             child.wait(self.benchmark.timeout)

@@ -39,7 +39,9 @@ def test_the_original_fails_and_the_patched_one_does_not(case):
 @pytest.mark.parametrize("case", ["nan-step", "token-range"])
 def test_a_benchmark_does_its_work(case):
     """Speed is not tested: any verdict but `broken` will do."""
-    rows = run_rows(trainmend("bench", case, "--json", "--pairs", "3", "--device", "cpu"))
+    rows = run_rows(
+        trainmend("bench", case, "--json", "--pairs", "3", "--seconds", "1", "--device", "cpu")
+    )
     assert [len(row["throughput"].get("patched", ())) for row in rows] == [3], rows
 
 

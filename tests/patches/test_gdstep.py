@@ -96,7 +96,8 @@ def test_a_nan_batch_leaves_no_trace(device, optimizer, clip, at):
 @pytest.mark.parametrize("bad", [math.nan, math.inf, -math.inf])
 def test_one_bad_gradient_element_skips_a_finite_loss(device, optimizer, clip, bad):
     weights = [nn.Parameter(torch.ones(size)) for size in (3, 100_000, 3)]
-    weights[1].register_hook(lambda grad: grad.index_fill(0, torch.tensor([77_777]), bad))
+    index = torch.tensor([77_777])
+    weights[1].register_hook(lambda grad: grad.index_fill(0, index, bad))
     step = GDStep(OPTIMIZERS[optimizer](weights), clip)
     assert step(sum(weight.square().sum() for weight in weights)).isfinite()
     assert all((weight == 1).all() for weight in weights)

@@ -75,9 +75,16 @@ def test_a_race_needs_five_crashes_and_gets_its_bound(toy):
     toy.reproduce(
         every_other + "print('mean is', toy.mean([] if f.tell() % 2 else [0]))", race=True
     )
-    (row,) = toy.result()["checks"]
+    (row,) = toy.result("--jobs", "1")["checks"]
     assert (row["original_failures"], row["original_runs"], row["patched_runs"]) == (5, 9, 29)
     assert "fault in 0/3, rate < 63.2%" in toy.verify("--runs", "3")
+
+
+def test_an_exclusive_check_runs_alone(toy):
+    busy = str(toy.root / "busy")
+    alone = f"os.mkdir({busy!r}); time.sleep(0.2); os.rmdir({busy!r})\n"
+    toy.reproduce(alone + "print('mean is', toy.mean([]))", exclusive=True)
+    assert "fault in 0/4" in toy.verify("--runs", "4", "--jobs", "4")
 
 
 def test_each_patch_can_be_proved_alone_and_an_installed_package_is_left_as_it_is(toy, tmp_path):

@@ -27,6 +27,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="pairs of processes for each benchmark (default: the case's own)",
     )
     parser.add_argument(
+        "--seconds",
+        type=options.whole_number(1, 3600),
+        metavar="N",
+        help="how long each pair is measured (default: the case's own)",
+    )
+    parser.add_argument(
         "--device",
         type=str.lower,
         choices=("auto", "cpu", "cuda"),
@@ -57,6 +63,7 @@ def prove(
     *,
     run_checks: bool = True,
     run_benchmarks: bool = True,
+    jobs: int = 1,
     clean_runs: int | None = None,
     record: Path | None = None,
 ) -> int:
@@ -75,7 +82,9 @@ def prove(
         logs = _new_log_folder(args.logs or cache.root() / "logs")
         progress.say(f"logs: {logs}")
 
-        proof = Proof(hardware, logs, run_checks, run_benchmarks, clean_runs, args.pairs)
+        proof = Proof(
+            hardware, logs, jobs, run_checks, run_benchmarks, clean_runs, args.pairs, args.seconds
+        )
         found: list[CaseResult] = []
         for case, (original, patched) in zip(cases, prepared, strict=True):
             found.append(result := proof.prove(case, original, patched))

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from trainmend import runner
 from trainmend.commands import options, proving
 from trainmend.errors import SetupError
 from trainmend.project import Project
@@ -16,6 +17,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=options.whole_number(1, 10_000),
         metavar="N",
         help="runs of each patched reproducer (default: 1, or 29 for a race)",
+    )
+    parser.add_argument(
+        "--jobs",
+        type=options.whole_number(1, 256),
+        default=min(runner.cores(), 8),
+        metavar="N",
+        help="reproducers to run at once (default: %(default)s, by this machine's cores)",
     )
     parser.add_argument(
         "--record",
@@ -34,6 +42,7 @@ def run(args: argparse.Namespace) -> int:
         proving.select(project, args.cases),
         args,
         run_benchmarks=not args.no_bench,
+        jobs=args.jobs,
         clean_runs=args.runs,
         record=args.record,
     )
