@@ -2,11 +2,13 @@
 
 import contextlib
 import faulthandler
+import gc
 import importlib
 import json
 import os
 import signal
 import socket
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,6 +24,8 @@ class Arm:
     device: torch.device
     assets: dict[str, Path]
     channel: int | None
+    forked_logs: list[Path]
+    imports: str
 
     @property
     def patched(self) -> bool:
@@ -37,13 +41,40 @@ def start() -> Arm:
     # A hung arm is stopped with SIGTERM; its log then shows where it was.
     faulthandler.register(signal.SIGTERM, chain=True)
     contract = json.loads(os.environ["TRAINMEND_ARM"])
+    imports = ""
     for name, tree in contract["overlay"].items():
         origin = Path(importlib.import_module(name).__file__ or "")
         if not origin.is_relative_to(tree):
             raise SystemExit(f"{name} came from {origin}, not from this arm's {tree}")
-        print(f"imported {name} from {origin}")
-    assets = {name: Path(tree) for name, tree in contract["assets"].items()}
-    return Arm(contract["arm"], torch.device(contract["device"]), assets, contract["channel"])
+        imports += f"imported {name} from {origin}\n"
+    print(imports, end="")
+    return Arm(
+        name=contract["arm"],
+        device=torch.device(contract["device"]),
+        assets={name: Path(tree) for name, tree in contract["assets"].items()},
+        channel=contract["channel"],
+        forked_logs=[Path(log) for log in contract["forked_logs"]],
+        imports=imports,
+    )
+
+
+def fork_runs(arm: Arm) -> None:
+    """Returns once for each run of a `forks` check, in a new process that skips the imports."""
+    gc.freeze()  # or each run would copy and walk every imported object as it exits
+    for log in arm.forked_logs:
+        if (child := os.fork()) == 0:
+            with log.open("w") as file:
+                for stream in (sys.stdout, sys.stderr):
+                    os.dup2(file.fileno(), stream.fileno())
+            print(arm.imports, end="")
+            return
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        print(f"forked run {log.name} ended with {status}")
+    raise SystemExit(0 if arm.forked_logs else "the check must set `forks = true`")
+
+
+def report_figure(value: float, detail: str) -> None:
+    print("figure", json.dumps({"value": value, "detail": detail}))
 
 
 def optimizer_steps(optimizer: torch.optim.Optimizer) -> int:

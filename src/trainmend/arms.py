@@ -5,7 +5,7 @@ import os
 import shlex
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -30,7 +30,14 @@ class Arm:
 
     @contextmanager
     def start(
-        self, job: Job, device: str, log: Path, *, channel: int | None = None, threads: int = 0
+        self,
+        job: Job,
+        device: str,
+        log: Path,
+        *,
+        channel: int | None = None,
+        threads: int = 0,
+        forked_logs: Sequence[Path] = (),
     ) -> Iterator[processes.Child]:
         """Runs the job in a scratch folder. Its side of this contract is `bench/harness.py`."""
         contract = {
@@ -39,6 +46,7 @@ class Arm:
             "overlay": {module: str(tree) for module, tree in self.overlay.items()},
             "assets": {name: str(tree) for name, tree in self.assets.items()},
             "channel": channel,
+            "forked_logs": [str(path) for path in forked_logs],
         }
         settings = {
             "PYTHONPATH": os.pathsep.join(map(str, [*self.overlay.values(), self.bench])),
@@ -109,9 +117,12 @@ def prepare(case: Case, base: Interpreter, registry: Registry) -> tuple[Arm, lis
     }
     python = runtime.for_case(base, case.name, case.requirements, registry)
 
+    if case.scripts:
+        originals["fixed_scripts"] = trees.copied(case.scripts[0].parent)
+
     original = Arm("original", python, originals, assets, case.folder.parent)
     if not (case.each_alone and patched):
-        return original, [replace(original, name="patched", overlay=patched)]
+        return original, [replace(original, name="patched", overlay=originals | patched)]
     return original, [
         replace(original, name=f"patched-{module}", overlay=originals | {module: tree})
         for module, tree in patched.items()

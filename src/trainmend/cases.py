@@ -8,7 +8,7 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from trainmend import stats
+from trainmend import files, stats
 from trainmend.packages import Package, Release, read_release
 from trainmend.settings import Settings
 
@@ -40,6 +40,7 @@ class Check(Job):
     patched_prints: tuple[str, ...]
     race: bool
     exclusive: bool
+    forks: bool
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,15 @@ class Benchmark(Job):
     target: float
     pairs: int
     seconds: int
+    only: str
+    """The package whose arm is measured, where each has its own; empty for all."""
+
+
+@dataclass(frozen=True)
+class Figure(Job):
+    unit: str
+    at_most: float
+    only: str
 
 
 @dataclass(frozen=True)
@@ -58,12 +68,16 @@ class Case:
     outcome: str
     packages: tuple[Package, ...]
     each_alone: bool
+    scripts: tuple[Path, ...]
+    """The parts of `fixed_scripts` that it measures."""
     requires: tuple[str, ...]
     programs: tuple[str, ...]
+    oldest_torch: str
     assets: dict[str, Release]
     opt_in: bool
     checks: tuple[Check, ...]
     benchmarks: tuple[Benchmark, ...]
+    figures: tuple[Figure, ...]
 
     @property
     def requirements(self) -> list[str]:
@@ -74,10 +88,13 @@ class Case:
     @property
     def patch_hashes(self) -> dict[str, str]:
         """An arm carries its packages' whole series, since that is what users install."""
-        return {patch.name: patch.sha256 for package in self.packages for patch in package.patches}
+        patches = {patch.name: patch.sha256 for each in self.packages for patch in each.patches}
+        return patches | {
+            f"fixed_scripts/{p.name}": files.sha256_of_source(p) for p in self.scripts
+        }
 
 
-def load(folder: Path, find_package: Callable[[str], Package]) -> Case:
+def load(folder: Path, find_package: Callable[[str], Package], scripts: Path) -> Case:
     settings = Settings.load(folder / "case.toml")
     evidence, outcome = settings.choice("evidence", EVIDENCE), settings.choice("outcome", OUTCOMES)
     case = Case(
@@ -88,7 +105,9 @@ def load(folder: Path, find_package: Callable[[str], Package]) -> Case:
         outcome=outcome,
         packages=_packages(settings, find_package),
         each_alone=settings.get("each_alone", bool, False),
+        scripts=tuple(scripts / name for name in settings.strings("scripts")),
         requires=_requirements(settings),
+        oldest_torch=settings.matching("oldest_torch", r"\d+(\.\d+)*", "a version", "0"),
         programs=settings.strings("programs"),
         assets=dict(_asset(table) for table in settings.tables("asset")),
         opt_in=settings.get("opt_in", bool, False),
@@ -96,11 +115,19 @@ def load(folder: Path, find_package: Callable[[str], Package]) -> Case:
             _check(table, folder, evidence, outcome) for table in settings.tables("check")
         ),
         benchmarks=tuple(_benchmark(table, folder) for table in settings.tables("benchmark")),
+        figures=tuple(_figure(table, folder) for table in settings.tables("figure")),
     )
     settings.close()
     if not case.checks:
         raise settings.error("check", "is missing: a case needs at least one [[check]]")
-    names = [job.name for job in (*case.checks, *case.benchmarks)]
+    for path in case.scripts:
+        if not path.exists():
+            raise settings.error("scripts", f"names {path.name}, which is not in {scripts}")
+    alone = [package.module for package in case.packages if case.each_alone]
+    for only in (job.only for jobs in (case.benchmarks, case.figures) for job in jobs):
+        if only and only not in alone:
+            raise settings.error("only", f"is {only!r}, which has no arm of its own (`each_alone`)")
+    names = [job.name for job in (*case.checks, *case.benchmarks, *case.figures)]
     for name in names:
         if names.count(name) > 1:
             raise settings.error("name", f"{name!r} is used twice")
@@ -156,6 +183,7 @@ def _check(settings: Settings, folder: Path, evidence: str, outcome: str) -> Che
         patched_prints=_patterns(settings, "patched_prints"),
         race=settings.get("race", bool, False),
         exclusive=settings.get("exclusive", bool, False),
+        forks=settings.get("forks", bool, False),
     )
     settings.close()
     if not check.signature:
@@ -183,8 +211,20 @@ def _benchmark(settings: Settings, folder: Path) -> Benchmark:
         target=settings.get("target", float, stats.NO_LOSS),
         pairs=settings.at_least("pairs", stats.MIN_PAIRS, 5),
         seconds=settings.at_least("seconds", 1, 6),
+        only=settings.get("only", str, ""),
     )
     settings.close()
     if not 0 < benchmark.target < float("inf"):
         raise settings.error("target", f"must be a positive ratio, not {benchmark.target}")
     return benchmark
+
+
+def _figure(settings: Settings, folder: Path) -> Figure:
+    figure = Figure(
+        **vars(_job(settings, folder, "figure.py")),
+        unit=settings.get("unit", str),
+        at_most=settings.get("at_most", float),
+        only=settings.get("only", str, ""),
+    )
+    settings.close()
+    return figure

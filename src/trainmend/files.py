@@ -36,6 +36,14 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def sha256_of_source(path: Path) -> str:
+    """Of a Python file or of all those in a folder, whatever their line endings."""
+    digest = hashlib.sha256()
+    for source in sorted(path.rglob("*.py")) if path.is_dir() else [path]:
+        digest.update(f"{source.relative_to(path.parent)}\0{read_text(source)}\0".encode())
+    return digest.hexdigest()
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a scratch path that takes the place of `path` if the block succeeds."""

@@ -31,6 +31,10 @@ class Project:
     def results(self) -> Path:
         return self.root / "bench" / "results"
 
+    @property
+    def scripts(self) -> Path:
+        return (_HERE.parent if self.root == BUNDLED else self.root) / "fixed_scripts"
+
     def require_checkout(self, action: str) -> None:
         if self.root == BUNDLED:
             raise SetupError(f"{action} needs a checkout; set TRAINMEND_ROOT to one")
@@ -42,7 +46,8 @@ class Project:
         return [packages.load(folder) for folder in self._select("patches", "package", names)]
 
     def cases(self, names: Sequence[str] = ()) -> list[Case]:
-        return [cases.load(folder, self.package) for folder in self._select("bench", "case", names)]
+        folders = self._select("bench", "case", names)
+        return [cases.load(folder, self.package, self.scripts) for folder in folders]
 
     def _select(self, parent: str, kind: str, names: Sequence[str]) -> list[Path]:
         """The folders of the given names, or all of them."""

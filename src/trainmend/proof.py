@@ -2,17 +2,16 @@
 
 import datetime
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TypeVar
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from trainmend import progress
+from trainmend import figures, progress
 from trainmend.arms import Arm
-from trainmend.cases import Case, Job
+from trainmend.cases import Benchmark, Case, Figure, Job
 from trainmend.reproduction import Reproduction
-from trainmend.results import BenchmarkRow, CaseResult, Machine, Row
+from trainmend.results import BenchmarkRow, CaseResult, FigureRow, Machine, Row
 from trainmend.runner import Runner
 from trainmend.throughput import Measurement
 
@@ -22,8 +21,7 @@ R = TypeVar("R", bound=Row)
 @dataclass(frozen=True)
 class Proof:
     machine: Machine
-    logs: Path
-    jobs: int
+    runner: Runner
     run_checks: bool = True
     run_benchmarks: bool = True
     clean_runs: int | None = None
@@ -32,42 +30,51 @@ class Proof:
 
     def prove(self, case: Case, original: Arm, patched: list[Arm]) -> CaseResult:
         placed = [(check, self._device(check)) for check in case.checks if self.run_checks]
-        reproduction = Reproduction(case.name, Runner(self.logs, self.jobs), self.clean_runs)
-        checks = _announced(case, reproduction.rows(placed, original, patched))
-
-        # A benchmark has no fault of its own: it bears the labels of the fix that it prices.
-        shown = any(row.evidence != "not reproduced" for row in checks)
-        evidence, outcome = case.evidence if shown else "not reproduced", case.outcome
-        benchmarks: list[BenchmarkRow] = []
-        for benchmark in case.benchmarks if self.run_benchmarks else ():
-            device = self._device(benchmark)
-            rows = [
-                BenchmarkRow(
-                    benchmark.name,
-                    arm.name,
-                    device or "cuda",
-                    evidence,
-                    outcome,
-                    target=benchmark.target,
-                )
-                for arm in patched
-            ]
-            if device:
-                pairs, seconds = self.pairs or benchmark.pairs, self.seconds or benchmark.seconds
-                sized = replace(benchmark, pairs=pairs, seconds=seconds)
-                Measurement(case.name, sized, device, self.logs).fill(rows, original, patched)
-                _announced(case, rows)
-            benchmarks += rows
-
-        return CaseResult(
+        reproduction = Reproduction(case.name, self.runner, self.clean_runs)
+        result = CaseResult(
             case=case.name,
             date=datetime.datetime.now(datetime.UTC).date().isoformat(),
             machine=self.machine,
             versions=_versions(case, original),
             patches=case.patch_hashes,
-            checks=checks,
-            benchmarks=benchmarks,
+            checks=_announced(case, reproduction.rows(placed, original, patched)),
+            benchmarks=[],
         )
+        if self.run_benchmarks:
+            # A measurement has no fault of its own: it bears the labels of the fix that it prices.
+            shown = any(row.evidence != "not reproduced" for row in result.checks)
+            labelled = case if shown else replace(case, evidence="not reproduced")
+            for benchmark in case.benchmarks:
+                chosen = _arms_for(benchmark, patched)
+                result.benchmarks += self._benchmark(labelled, benchmark, original, chosen)
+            for figure in case.figures:
+                result.figures += (
+                    self._figure(labelled, figure, a) for a in _arms_for(figure, patched)
+                )
+        return result
+
+    def _benchmark(
+        self, case: Case, benchmark: Benchmark, original: Arm, patched: list[Arm]
+    ) -> list[BenchmarkRow]:
+        device = self._device(benchmark)
+        labels = device or "cuda", case.evidence, case.outcome
+        rows = [
+            BenchmarkRow(benchmark.name, arm.name, *labels, target=benchmark.target)
+            for arm in patched
+        ]
+        if device:
+            pairs, seconds = self.pairs or benchmark.pairs, self.seconds or benchmark.seconds
+            sized = replace(benchmark, pairs=pairs, seconds=seconds)
+            Measurement(case.name, sized, device, self.runner.logs).fill(rows, original, patched)
+        return _announced(case, rows)
+
+    def _figure(self, case: Case, figure: Figure, arm: Arm) -> FigureRow:
+        device = self._device(figure)
+        labels = device or "cuda", case.evidence, case.outcome
+        row = FigureRow(figure.name, arm.name, *labels, unit=figure.unit, at_most=figure.at_most)
+        if device:
+            figures.fill(row, figure, arm, case.name, self.runner)
+        return _announced(case, [row])[0]
 
     def _device(self, job: Job) -> str | None:
         """Where the job runs, or None if it needs a GPU that is not here."""
@@ -76,15 +83,17 @@ class Proof:
         return None if job.device == "gpu" else "cpu"
 
 
+def _arms_for(job: Benchmark | Figure, patched: list[Arm]) -> list[Arm]:
+    return [arm for arm in patched if not job.only or arm.name == f"patched-{job.only}"]
+
+
 def _announced(case: Case, rows: list[R]) -> list[R]:
     for row in rows:
-        progress.say(f"{case.name} {row.name}: {row.verdict}")
+        progress.say(f"{case.name} {row.title}: {row.verdict}")
     return rows
 
 
 def _versions(case: Case, arm: Arm) -> dict[str, str]:
-    installed = {
-        canonicalize_name(name): version for name, version in arm.python.distributions.items()
-    }
+    installed = {canonicalize_name(name): v for name, v in arm.python.distributions.items()}
     names = (canonicalize_name(Requirement(requirement).name) for requirement in case.requirements)
     return {name: installed[name] for name in names if name in installed}

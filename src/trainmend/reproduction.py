@@ -64,14 +64,14 @@ class Reproduction:
                 row.patched_failures += 1
                 _blame(row, run, "fail", problem)
             else:
-                row.patched_line = run.find(run.check.patched_prints) or ""
+                row.patched_line = run.find(run.job.patched_prints) or ""
         for check, _, row in trials:
             if not row.problem:
                 row.verdict = "pass"
                 if check.race or row.patched_runs > 1:
                     row.crash_rate_bound = stats.crash_rate_bound(row.patched_runs)
 
-    def _plan(self, check: Check, arm: Arm, row: CheckRow, number: int) -> Run:
+    def _plan(self, check: Check, arm: Arm, row: CheckRow, number: int) -> Run[Check]:
         row.logs.append(name := f"{self.case}/{check.name}.{arm.name}.{number}.log")
         return Run(check, row.device, arm, name)
 
@@ -80,8 +80,8 @@ def _needed(check: Check) -> int:
     return RACE_FAILURES if check.race else 1
 
 
-def _judge_original(run: Run, row: CheckRow) -> None:
-    check = run.check
+def _judge_original(run: Run[Check], row: CheckRow) -> None:
+    check = run.job
     row.original_runs += 1
     line = None
     if run.status and check.signal in ("", processes.describe_status(run.status)):
@@ -114,8 +114,8 @@ def _conclude_original(check: Check, row: CheckRow) -> bool:
     return True
 
 
-def _problem_when_patched(run: Run) -> str:
-    check, arm = run.check, run.arm
+def _problem_when_patched(run: Run[Check]) -> str:
+    check, arm = run.job, run.arm
     if (line := run.find(check.signature)) is not None:
         return f"the {arm.name} arm shows the fault too: {line}"
     if run.status != 0:
@@ -127,6 +127,6 @@ def _problem_when_patched(run: Run) -> str:
     return ""
 
 
-def _blame(row: CheckRow, run: Run, verdict: str, problem: str) -> None:
+def _blame(row: CheckRow, run: Run[Check], verdict: str, problem: str) -> None:
     if not row.problem:
         row.verdict, row.problem, row.problem_log = verdict, problem, run.log_name

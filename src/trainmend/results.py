@@ -42,6 +42,10 @@ class Row:
     logs: list[str] = field(default_factory=list)
     """Relative to the run's log folder."""
 
+    @property
+    def title(self) -> str:
+        return self.name + self.arm.removeprefix("patched").replace("-", ": ", 1)
+
 
 @dataclass
 class CheckRow(Row):
@@ -67,6 +71,14 @@ class BenchmarkRow(Row):
 
 
 @dataclass
+class FigureRow(Row):
+    unit: str = ""
+    at_most: float = 0.0
+    value: float | None = None
+    detail: str = ""
+
+
+@dataclass
 class CaseResult:
     case: str
     date: str
@@ -75,10 +87,11 @@ class CaseResult:
     patches: dict[str, str]
     checks: list[CheckRow]
     benchmarks: list[BenchmarkRow]
+    figures: list[FigureRow] = field(default_factory=list)
 
     @property
     def rows(self) -> list[Row]:
-        return [*self.checks, *self.benchmarks]
+        return [*self.checks, *self.benchmarks, *self.figures]
 
     def holds(self, *, strict: bool) -> bool:
         allowed = {"pass"} if strict else {"pass", "inconclusive"}
@@ -126,6 +139,7 @@ def load(path: Path) -> CaseResult:
             )
             for row in data["benchmarks"]
         ]
+        data["figures"] = [FigureRow(**row) for row in data.get("figures", ())]
         return CaseResult(**data)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise SetupError(f"{path}: not a result file ({type(error).__name__}: {error})") from None

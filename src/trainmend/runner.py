@@ -1,4 +1,4 @@
-"""Runs reproducers, several at a time: most of a run is spent importing torch."""
+"""Runs scripts to their end, several at a time: most of a run is spent importing torch."""
 
 import os
 import re
@@ -7,15 +7,18 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from trainmend import arms, processes, progress
 from trainmend.arms import Arm
-from trainmend.cases import Check
+from trainmend.cases import Check, Job
+
+J = TypeVar("J", bound=Job, covariant=True)
 
 
 @dataclass
-class Run:
-    check: Check
+class Run(Generic[J]):
+    job: J
     device: str
     arm: Arm
     log_name: str
@@ -24,23 +27,31 @@ class Run:
     output: str = ""
 
     def find(self, patterns: tuple[str, ...]) -> str | None:
-        """The line that matches the first pattern, provided that all of them match."""
+        """The lines that match the first pattern, provided that all the patterns match."""
         matches = [re.search(pattern, self.output, re.MULTILINE) for pattern in patterns]
-        starts = [match.start() for match in matches if match]
-        if len(starts) < len(patterns):
+        spans = [match.span() for match in matches if match]
+        if len(spans) < len(patterns):
             return None
-        if not starts:
+        if not spans:
             return ""
-        line_start = self.output.rfind("\n", 0, starts[0]) + 1
-        line = self.output[line_start:].partition("\n")[0]
+        start, end = spans[0]
+        before, after = (
+            self.output[:start].rpartition("\n")[2],
+            self.output[end:].partition("\n")[0],
+        )
+        lines = " | ".join(f"{before}{self.output[start:end]}{after}".strip().splitlines())
         # Results are shared, and the folders of this machine say nothing to their readers.
-        return re.sub(r"(?<![\w.])/(?:[\w.+-]+/)+", "", line).strip()[:400]
+        return re.sub(r"(?<![\w.])/(?:[\w.+-]+/)+", "", lines)[:400]
 
     @property
     def ending(self) -> str:
         if self.status is None:
-            return f"hung, and was stopped after {self.check.timeout} s"
+            return f"hung, and was stopped after {self.job.timeout} s"
         return f"ended with {processes.describe_status(self.status)}: {arms.last_line(self.output)}"
+
+
+Launch = list[Run[Job]]
+"""The runs that one process makes: a single one, unless its check forks."""
 
 
 def cores() -> int:
@@ -52,30 +63,68 @@ class Runner:
     logs: Path
     jobs: int
 
-    def execute(self, runs: Sequence[Run], activity: str) -> None:
+    def execute(self, runs: Sequence[Run[Job]], activity: str) -> None:
         """Fills in each run's status and output."""
-        shared = [run for run in runs if not run.check.exclusive]
-        groups = [shared[i : i + self.jobs] for i in range(0, len(shared), self.jobs)]
-        groups += ([run] for run in runs if run.check.exclusive)
-        done = 0
-        for group in groups:
-            names = ", ".join(dict.fromkeys(run.check.name for run in group))
-            done += len(group)
-            with progress.working(f"{activity}: {names} ({done} of {len(runs)} runs)"):
-                self._execute_together(group)
-
-    def _execute_together(self, runs: list[Run]) -> None:
-        threads = max(1, cores() // len(runs))
-        with ExitStack() as stack:
-            children = [
-                stack.enter_context(
-                    run.arm.start(run.check, run.device, self.logs / run.log_name, threads=threads)
-                )
-                for run in runs
-            ]
-            began = time.monotonic()
-            by_deadline = sorted(zip(runs, children, strict=True), key=lambda p: p[0].check.timeout)
-            for run, child in by_deadline:
-                run.status = child.wait(max(0, began + run.check.timeout - time.monotonic()))
+        launches: dict[object, Launch] = {}
         for run in runs:
-            run.output = arms.read_output(self.logs / run.log_name)
+            key = (run.job.name, run.arm.name) if _forks(run.job) else run.log_name
+            launches.setdefault(key, []).append(run)
+        shared = [launch for launch in launches.values() if not _is_exclusive(launch[0].job)]
+        waves = [shared[i : i + self.jobs] for i in range(0, len(shared), self.jobs)]
+        waves += ([launch] for launch in launches.values() if _is_exclusive(launch[0].job))
+
+        done = 0
+        for wave in waves:
+            names = ", ".join(dict.fromkeys(launch[0].job.name for launch in wave))
+            done += sum(map(len, wave))
+            with progress.working(f"{activity}: {names} ({done} of {len(runs)} runs)"):
+                self._execute_together(sorted(wave, key=lambda launch: launch[0].job.timeout))
+
+    def _execute_together(self, wave: list[Launch]) -> None:
+        # A process that has started a thread pool cannot fork safely.
+        threads = 1 if any(_forks(runs[0].job) for runs in wave) else max(1, cores() // len(wave))
+        with ExitStack() as stack:
+            children = []
+            for launch in wave:
+                run = launch[0]
+                forked = [self.logs / each.log_name for each in launch if _forks(run.job)]
+                start = run.arm.start(
+                    run.job, run.device, self._log(launch), threads=threads, forked_logs=forked
+                )
+                children.append(stack.enter_context(start))
+            began = time.monotonic()
+            statuses = [
+                child.wait(max(0, began + launch[0].job.timeout - time.monotonic()))
+                for launch, child in zip(wave, children, strict=True)
+            ]
+        for launch, status in zip(wave, statuses, strict=True):
+            self._collect(launch, status)
+
+    def _log(self, launch: Launch) -> Path:
+        log = self.logs / launch[0].log_name
+        return log.with_suffix(".parent.log") if _forks(launch[0].job) else log
+
+    def _collect(self, launch: Launch, status: int | None) -> None:
+        output = arms.read_output(self._log(launch))
+        if not _forks(launch[0].job):
+            launch[0].status, launch[0].output = status, output
+            return
+        endings = dict(re.findall(r"^forked run (\S+) ended with (-?\d+)$", output, re.MULTILINE))
+        for run in launch:
+            log = self.logs / run.log_name
+            if log.exists():
+                run.output = log.read_text(errors="replace")
+            else:
+                run.output = f"{output}\nbefore this run was forked: {arms.last_line(output)}"
+                log.write_text(run.output)
+            # A run that its parent never finished is no clean run, whatever the parent's status.
+            unfinished = None if status is None else status or 1
+            run.status = int(endings[log.name]) if log.name in endings else unfinished
+
+
+def _forks(job: Job) -> bool:
+    return isinstance(job, Check) and job.forks
+
+
+def _is_exclusive(job: Job) -> bool:
+    return not isinstance(job, Check) or job.exclusive

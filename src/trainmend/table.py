@@ -9,7 +9,15 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from trainmend.results import NEEDS_GPU, BenchmarkRow, CaseResult, CheckRow, Recorded, Row
+from trainmend.results import (
+    NEEDS_GPU,
+    BenchmarkRow,
+    CaseResult,
+    CheckRow,
+    FigureRow,
+    Recorded,
+    Row,
+)
 from trainmend.stats import Ratio
 
 _STYLES = {"pass": "green", "fail": "bold red", "broken": "bold red"}
@@ -54,16 +62,15 @@ def _section(result: CaseResult, recorded: Recorded | None) -> Iterator[list[str
     on_gpu = {(row.name, row.arm): row for row in earlier if row.device == "cuda"}
     case = result.case
     for row in result.rows:
-        name = row.name + row.arm.removeprefix("patched").replace("-", ": ", 1)
         old = on_gpu.get((row.name, row.arm))
         if row.verdict != NEEDS_GPU or old is None:
-            yield [case, name, row.device, *_cells(row), row.verdict]
+            yield [case, row.title, row.device, *_cells(row), row.verdict]
             case = ""
         if old and recorded:
             verdict = f"recorded: {'stale' if recorded.stale else old.verdict}"
             if row.verdict == NEEDS_GPU:
                 verdict = f"{NEEDS_GPU}; {verdict}"
-            yield [case, name, old.device, *_cells(old), verdict]
+            yield [case, row.title, old.device, *_cells(old), verdict]
             case = ""
 
 
@@ -82,6 +89,8 @@ def _cells(row: Row) -> list[str]:
         rate = statistics.geometric_mean(row.throughput["original"])
         original = f"{rate:,.{0 if rate >= 100 else 2}f} {row.unit}/s"
         patched = _ratio(row.ratio)
+    elif isinstance(row, FigureRow) and row.value is not None:
+        patched = f"{row.value:.3g} {row.unit}"
     return [original, patched, row.evidence, row.outcome]
 
 
@@ -93,14 +102,16 @@ def _notes(result: CaseResult, recorded: Recorded | None, logs: Path) -> Iterato
     yield result.case
     for row in result.rows:
         if row.problem:
-            yield f"  {row.name}: {row.verdict.upper()}: {row.problem}"
+            yield f"  {row.title}: {row.verdict.upper()}: {row.problem}"
             yield f"    see {logs / (row.problem_log or result.case)}"
         elif isinstance(row, CheckRow) and row.original_line:
-            yield f"  {row.name}"
+            yield f"  {row.title}"
             yield f"    original: {row.original_line}"
-            yield f"    {row.arm + ':':9} {row.patched_line or 'ran to the end'}"
+            yield f"    patched:  {row.patched_line or 'ran to the end'}"
+        if isinstance(row, FigureRow) and row.detail:
+            yield f"  {row.title}: {row.detail} (limit {row.at_most:g} {row.unit})"
         if isinstance(row, BenchmarkRow) and row.control:
-            yield f"  {row.name}: {row.workload}"
+            yield f"  {row.title}: {row.workload}"
             yield (
                 f"    {len(row.throughput['original'])} pairs, target {row.target:g}×; "
                 f"control, original against original: {_ratio(row.control)}"
@@ -110,4 +121,4 @@ def _notes(result: CaseResult, recorded: Recorded | None, logs: Path) -> Iterato
     if recorded and not result.machine.gpu:
         yield f"  recorded on {recorded.result.date}: {recorded.result.machine}"
         if recorded.stale:
-            yield "    stale: a patch has changed since"
+            yield "    stale: a patch or script has changed since"

@@ -42,6 +42,15 @@ def mirrored(package: Package, site: Path, *, patch: bool) -> Path:
     return cache.folder("trees", f"{package.name}-installed{'-patched' * patch}", inputs, build)
 
 
+def copied(package: Path) -> Path:
+    """Our own package alone: its parent may be a site-packages folder, with a torch of its own."""
+
+    def build(tree: Path) -> None:
+        shutil.copytree(package, tree / package.name, ignore=shutil.ignore_patterns("__pycache__"))
+
+    return cache.folder("trees", package.name, files.sha256_of_source(package), build)
+
+
 def unpack(wheel: Path, tree: Path) -> None:
     with zipfile.ZipFile(wheel) as archive:
         for entry in archive.infolist():

@@ -24,7 +24,7 @@ def test_a_patch_explains_itself_and_is_proved_by_its_case(name):
 @pytest.mark.parametrize("path", sorted(PROJECT.results.glob("*.json")), ids=lambda path: path.stem)
 def test_a_recorded_result_opens_whole_and_follows_from_its_figures(path):
     result = results.load(path)
-    assert result.to_json() == json.loads(path.read_text())
+    assert result.to_json() == {"figures": []} | json.loads(path.read_text())
     assert result.machine.gpu
     for row in result.benchmarks:
         verdict, mean = row.verdict, row.ratio.mean

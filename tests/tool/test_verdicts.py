@@ -2,11 +2,13 @@
 
 import json
 import re
+import shutil
 
 import pytest
 
-from toy import make_wheel, replace_in
+from toy import PRELUDE, make_wheel, replace_in
 from trainmend import files
+from trainmend.project import Project
 
 
 def test_a_real_fix_passes_and_keeps_each_log(toy):
@@ -183,6 +185,59 @@ def test_an_opt_in_case_runs_only_when_named(toy):
     replace_in(toy.manifest, "format = 1", "format = 1\nopt_in = true")
     assert "nothing to run" in toy.verify(status=2)
     assert "OK: 1 pass" in toy.verify("Empty_Mean")
+
+
+def test_a_case_that_needs_a_newer_torch_is_named_and_the_others_run(toy):
+    shutil.copytree(toy.case, newer := toy.case.with_name("newer"))
+    replace_in(newer / "case.toml", "format = 1", 'format = 1\noldest_torch = "99.1"')
+    table = toy.verify()
+    assert "Not run: newer needs torch 99.1 or later" in table
+    assert table.endswith("OK: 1 pass\n")
+    assert "needs torch 99.1" in toy.verify("newer", "empty-mean", status=2)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "verdict", "failures"),
+    [
+        ("", "", "pass", 0),
+        ("", "assert not os.readlink('/proc/self/fd/1').endswith('patched.3.log')", "fail", 1),
+        ("PATCHED and sys.exit(0)", "", "fail", 4),
+    ],
+    ids=["clean", "one run fails", "the parent never forks"],
+)
+def test_forked_runs_are_judged_one_by_one(toy, before, after, verdict, failures):
+    shutil.copy(Project.find().root / "bench/harness.py", toy.case.parent)
+    body = f"import harness; arm = harness.start()\n{before}\nharness.fork_runs(arm)\n{after}\n"
+    toy.reproduce(body + "print('mean is', toy.mean([]))", forks=True, race=True)
+    (row,) = toy.result("--runs", "4", status=int(verdict != "pass"))["checks"]
+    assert (row["original_failures"], row["patched_runs"]) == (5, 4)
+    assert (row["verdict"], row["patched_failures"]) == (verdict, failures)
+
+
+@pytest.mark.parametrize(
+    ("value", "verdict"), [("0.5", "pass"), ("1.5", "fail"), ("NaN", "broken")]
+)
+def test_a_figure_is_held_to_its_limit(toy, value, verdict):
+    report = f'figure {{"value": {value}, "detail": "of a toy"}}'
+    (toy.case / "figure.py").write_text(f"{PRELUDE}print({report!r})")
+    toy.extend('[[figure]]\nname = "cost"\nunit = "%"\nat_most = 1\n')
+    assert re.search(rf"cost +cpu .* {verdict}", toy.verify(status=int(verdict != "pass")))
+
+
+def test_a_changed_script_changes_what_a_result_was_made_from(toy):
+    files.write_bytes(script := toy.root / "fixed_scripts/part/step.py", b"ONE = 1\n")
+    files.write_bytes(toy.root / "fixed_scripts/__init__.py", b"")
+    replace_in(toy.manifest, "format = 1", 'format = 1\nscripts = ["part"]')
+    toy.reproduce(
+        "import fixed_scripts.part.step\n"
+        "print('imported fixed_scripts from', fixed_scripts.__file__)\n"
+        "print('mean is', toy.mean([]), fixed_scripts.part.step.ONE)"
+    )
+    before = toy.result()
+    script.write_text("ONE = 2\n")
+    after = toy.result()
+    assert after["checks"][0]["patched_line"] == "mean is 0.0 2"
+    assert after["patches"]["fixed_scripts/part"] != before["patches"]["fixed_scripts/part"]
 
 
 def test_list_prints_a_claim_as_text(toy):

@@ -7,6 +7,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from packaging.version import Version
+
 from trainmend import arms, cache, files, interpreters, machine, progress, results, runtime, stats
 from trainmend.cases import Case
 from trainmend.commands import options
@@ -14,6 +16,7 @@ from trainmend.errors import SetupError
 from trainmend.project import Project
 from trainmend.proof import Proof
 from trainmend.results import CaseResult
+from trainmend.runner import Runner
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -77,13 +80,20 @@ def prove(
         base = runtime.with_torch(interpreters.choose(args.python), registry)
         hardware = machine.describe(base, "cuda" if record else args.device)
         progress.say(f"using {base.executable}: {hardware}")
+        cases, left_out = _split_by_torch(cases, base.torch, named=bool(args.cases))
         # Everything is prepared first, so that a set-up error comes before any long run.
         prepared = [arms.prepare(case, base, registry) for case in cases]
         logs = _new_log_folder(args.logs or cache.root() / "logs")
         progress.say(f"logs: {logs}")
 
         proof = Proof(
-            hardware, logs, jobs, run_checks, run_benchmarks, clean_runs, args.pairs, args.seconds
+            hardware,
+            Runner(logs, jobs),
+            run_checks,
+            run_benchmarks,
+            clean_runs,
+            args.pairs,
+            args.seconds,
         )
         found: list[CaseResult] = []
         for case, (original, patched) in zip(cases, prepared, strict=True):
@@ -98,6 +108,7 @@ def prove(
         "format": results.FORMAT,
         "holds": holds,
         "logs": str(logs),
+        "left_out": left_out,
         "cases": [
             result.to_json() | {"recorded": (old := recorded[result.case]) and old.to_json()}
             for result in found
@@ -110,8 +121,25 @@ def prove(
         from trainmend import table
 
         table.show_results(found, recorded, logs)
+        for name, reason in left_out.items():
+            print(f"Not run: {name} {reason}")
         print(_summary(found, holds))
     return 0 if holds else 1
+
+
+def _split_by_torch(
+    cases: list[Case], torch: str, *, named: bool
+) -> tuple[list[Case], dict[str, str]]:
+    """An old torch should not keep its user from the cases that it can run."""
+    release = Version(Version(torch).base_version)  # container builds are pre-releases
+    left_out = {
+        case.name: f"needs torch {case.oldest_torch} or later, not {torch}; see --python"
+        for case in cases
+        if release < Version(case.oldest_torch)
+    }
+    if left_out and (named or len(left_out) == len(cases)):
+        raise SetupError("; ".join(f"{name} {reason}" for name, reason in left_out.items()))
+    return [case for case in cases if case.name not in left_out], left_out
 
 
 def _new_log_folder(parent: Path) -> Path:
