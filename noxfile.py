@@ -59,7 +59,7 @@ def lint(session: nox.Session) -> None:
 
     session.run("ruff", "check", ".", *added_files)
     session.run("ruff", "format", "--check", ".", *added_files)
-    session.run("mypy", "src", "noxfile.py")
+    session.run("mypy", "src", "fixed_scripts", "noxfile.py")
     session.run("mypy", "--explicit-package-bases", *added_files, env={"MYPYPATH": str(added)})
     # One at a time, since every case has a reproduce.py.
     for manifest in sorted(Path("bench").glob("*/case.toml")):

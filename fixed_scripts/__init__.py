@@ -1,0 +1,1 @@
+"""Training scripts that take the flags of their originals, and survive what those do not."""

@@ -1,0 +1,1 @@
+"""What all the scripts share: checkpoints, signals, exits and progress."""

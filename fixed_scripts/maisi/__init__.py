@@ -1,0 +1,1 @@
+"""The parts of `fixed_scripts.diff_model_train`."""

@@ -1,0 +1,153 @@
+"""The diffusion model, its optimizer and one step of training."""
+
+import math
+from typing import Any
+
+import torch
+from monai.networks.schedulers.ddpm import DDPMScheduler
+from monai.networks.schedulers.rectified_flow import RFlowScheduler
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from fixed_scripts.common.errors import TrainingError
+from fixed_scripts.common.ranks import Ranks
+from fixed_scripts.maisi.config import Config
+from fixed_scripts.maisi.latents import Layout, Sample
+
+CT_MODALITY = 1
+_CONDITIONS = {"spacing": 3, "top_region_index": 4, "bottom_region_index": 4}
+_PREDICTIONS = ("epsilon", "sample", "v_prediction")
+
+
+def build_unet(config: Config) -> tuple[nn.Module, Layout]:
+    unet = config.unet.build()
+    if not all(hasattr(unet, f"include_{key}_input") for key in _CONDITIONS):
+        raise config.unet.entry["_target_"].error("must be a DiffusionModelUNetMaisi")
+    if unet.out_channels != unet.in_channels:
+        raise config.unet.entry["out_channels"].error("must equal `in_channels`")
+    if unet.num_class_embeds is not None and unet.num_class_embeds <= CT_MODALITY:
+        raise config.unet.entry["num_class_embeds"].error(f"must be above {CT_MODALITY}, CT's id")
+    layout = Layout(
+        dimensions=next(unet.conv_in.parameters()).dim() - 2,
+        channels=unet.in_channels,
+        multiple_of=2 ** (len(unet.block_out_channels) - 1),
+        conditions={k: n for k, n in _CONDITIONS.items() if getattr(unet, f"include_{k}_input")},
+    )
+    return unet, layout
+
+
+def build_scheduler(config: Config) -> Any:
+    scheduler = config.scheduler.build()
+    if getattr(scheduler, "prediction_type", None) not in _PREDICTIONS:
+        raise config.scheduler.entry.error(f"must predict one of {', '.join(_PREDICTIONS)}")
+    return scheduler
+
+
+def target(scheduler: Any, latents: Tensor, noise: Tensor, timesteps: Tensor) -> Tensor:
+    if scheduler.prediction_type != "v_prediction":
+        return noise if scheduler.prediction_type == "epsilon" else latents
+    if isinstance(scheduler, RFlowScheduler):
+        return latents - noise
+    # DDPM's sampler means another thing by velocity than rectified flow's does.
+    return DDPMScheduler.get_velocity(scheduler, latents, noise, timesteps)
+
+
+class Training:
+    def __init__(
+        self, unet: nn.Module, scheduler: Any, ranks: Ranks, *, lr: float, steps: int, amp: bool
+    ) -> None:
+        self.device = ranks.device
+        on_gpu = self.device.type == "cuda"
+        self.unet = unet.to(self.device).train()
+        self.scheduler = scheduler
+        self.amp = amp and on_gpu
+        # Fused, Adam skips an overflowed step on the device, so the host never waits for it.
+        self.optimizer = torch.optim.Adam(unet.parameters(), lr=lr, fused=on_gpu or None)
+        self.lr_schedule = torch.optim.lr_scheduler.PolynomialLR(self.optimizer, steps, power=2.0)
+        self.scaler = torch.amp.GradScaler("cuda", enabled=self.amp)
+        self.scale_factor = torch.ones((), device=self.device)
+        self.step = 0
+        self.epoch_loss = math.nan
+
+        self._ranks = ranks
+        self._loss_sum = torch.zeros((), dtype=torch.float64, device=self.device)
+        self._forward = self.unet
+        if ranks.size > 1:
+            # The attention blocks own projections that some configurations never use.
+            self._forward = DistributedDataParallel(self.unet, find_unused_parameters=True)
+
+    def calibrate(self, batch: Sample) -> None:
+        """Latents are scaled to unit deviation, as judged by each rank's first batch."""
+        factors = self._ranks.gather(float(1 / batch["image"].std()))
+        if not all(map(math.isfinite, factors)):
+            raise TrainingError("the first batch of embeddings is constant, so it gives no scale")
+        self.scale_factor.fill_(sum(factors) / len(factors))
+
+    def take_step(self, batch: Sample) -> Tensor:
+        on_device = {key: value.to(self.device, non_blocking=True) for key, value in batch.items()}
+        latents = on_device.pop("image") * self.scale_factor
+        conditions = {f"{key}_tensor": value for key, value in on_device.items()}
+        if self.unet.num_class_embeds is not None:
+            conditions["class_labels"] = torch.full(
+                (len(latents),), CT_MODALITY, device=self.device
+            )
+
+        noise = torch.randn_like(latents)
+        if isinstance(self.scheduler, RFlowScheduler):
+            timesteps = self.scheduler.sample_timesteps(latents)
+        else:
+            count = self.scheduler.num_train_timesteps
+            timesteps = torch.randint(count, (len(latents),), device=self.device)
+        noisy = self.scheduler.add_noise(original_samples=latents, noise=noise, timesteps=timesteps)
+        with torch.autocast("cuda", enabled=self.amp):
+            predicted = self._forward(x=noisy, timesteps=timesteps, **conditions)
+        expected = target(self.scheduler, latents, noise, timesteps)
+        loss = nn.functional.l1_loss(predicted.float(), expected)
+
+        self.optimizer.zero_grad()
+        self.scaler.scale(loss).backward()
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.lr_schedule.step()
+        self.step += 1
+        self._loss_sum += loss.detach()
+        return loss.detach()
+
+    def end_epoch(self, steps: int) -> None:
+        sums = self._ranks.gather(self._loss_sum.item())
+        self.epoch_loss = sum(sums) / len(sums) / steps
+        self._loss_sum.zero_()
+
+    def state_dict(self) -> dict[str, Any]:
+        self._refuse_if_diverged()
+        return {
+            "step": self.step,
+            "unet": self.unet.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+            "lr_schedule": self.lr_schedule.state_dict(),
+            "scaler": self.scaler.state_dict(),
+            "scale_factor": self.scale_factor,
+            "epoch_loss": self.epoch_loss,
+            "loss_sums": self._ranks.gather(self._loss_sum.item()),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.step = state["step"]
+        self.unet.load_state_dict(state["unet"])
+        self.optimizer.load_state_dict(state["optimizer"])
+        self.lr_schedule.load_state_dict(state["lr_schedule"])
+        self.scaler.load_state_dict(state["scaler"])
+        self.scale_factor.copy_(state["scale_factor"])
+        self.epoch_loss = state["epoch_loss"]
+        self._loss_sum.fill_(state["loss_sums"][self._ranks.rank])
+
+    def _refuse_if_diverged(self) -> None:
+        """A ruined state must not push the good checkpoints out."""
+        weights = [parameter.detach() for parameter in self.unet.parameters()]
+        if not torch.stack(torch._foreach_norm(weights)).isfinite().all():
+            problem = "the weights are no longer finite; lower `lr`"
+        elif self.scaler.get_scale() < 2**-16:
+            problem = "every step overflows in float16; lower `lr`, or pass --no_amp"
+        else:
+            return
+        raise TrainingError(f"by step {self.step}, {problem}. This state was not saved.")
