@@ -90,3 +90,7 @@ def test_the_installed_tool_verifies_away_from_the_checkout(source, clone, new_b
     verify = [new_bin / "trainmend", "verify", "nan-step", "--no-bench", "--json"]
     report = json.loads(run(*verify, "--python", sys.executable, cwd=tmp_path))
     assert [row["verdict"] for row in report["cases"][0]["checks"]].count("pass") >= 4
+    listed = json.loads(run(new_bin / "trainmend", "list", "--json", cwd=tmp_path))["cases"]
+    assert {case["case"]: case["patches"] for case in listed} == {
+        case.name: case.patch_hashes for case in Project.find().cases()
+    }
