@@ -1,5 +1,5 @@
 // Stands in for cuDNN's per-thread plan cache: it opens the real libnvrtc and closes it when its
-// thread ends. Two waits force the order that real runs hit by chance: the autograd thread unloads
+// thread ends. Waits force the order that real runs hit by chance: the autograd thread unloads
 // NVRTC while the main thread is walking the exit handlers.
 #include <cxxabi.h>
 #include <dlfcn.h>
@@ -16,7 +16,7 @@
 
 namespace {
 
-std::atomic<bool> exiting{false}, closing{false};
+std::atomic<bool> exiting{false}, closing{false}, reused{false};
 
 bool on_main_thread() { return getpid() == syscall(SYS_gettid); }
 
@@ -39,7 +39,19 @@ thread_local PlanCache cache;
 void linger(void*) {
   if (on_main_thread()) return;
   closing = true;
-  usleep(200'000);
+  wait_for(reused);
+}
+
+// Runs on the main thread once it has freed the block of the exit list that `linger` is in. What a
+// free block holds depends on the heap's addresses, and with it where the process dies; taking all
+// free memory, which M_PERTURB fills, makes that the same place every time.
+void reuse_freed_memory() {
+  void* end = sbrk(0);
+  for (int i = 0; i < 1'000'000 && sbrk(0) == end; ++i) {
+    [[maybe_unused]] void* volatile block = malloc(1024);
+  }
+  reused = true;
+  usleep(100'000);  // or the process might end before the other thread has gone on
 }
 
 void wait_for_close() {
@@ -71,8 +83,8 @@ int find_dso_handle(dl_phdr_info* library, size_t, void* data) {
 }
 
 void print_backtrace(int number) {
-  void* frames[32];
-  backtrace_symbols_fd(frames, backtrace(frames, 32), STDERR_FILENO);
+  void* frames[4];  // this handler, the signal's frame, the crash and its caller
+  backtrace_symbols_fd(frames, backtrace(frames, 4), STDERR_FILENO);
   signal(number, SIG_DFL);
   raise(number);
 }
@@ -100,6 +112,7 @@ extern "C" int build_plan(const char* nvrtc_path) {
   void* frame;
   backtrace(&frame, 1);  // its first call loads a library, which a signal handler cannot do
   signal(SIGSEGV, print_backtrace);
+  atexit(reuse_freed_memory);
   for (int i = 0; i < 32; ++i) atexit([] {});  // a fresh heap block of glibc's exit list
   abi::__cxa_atexit(linger, nullptr, search.dso_handle);
   atexit(wait_for_close);
