@@ -1,27 +1,17 @@
 """The command line. Exit status: 0 the claims hold, 1 one failed, 2 bad input or set-up."""
 
 import argparse
+import importlib
 import io
 import os
+import pkgutil
 import signal
 import sys
 from collections.abc import Sequence
 from types import FrameType
 
-from trainmend import __version__, progress
-from trainmend.commands import added, bench, edit, listing, refresh, verify, wheelhouse, wheels
+from trainmend import __version__, commands, progress
 from trainmend.errors import SetupError
-
-_COMMANDS = {
-    "list": listing,
-    "verify": verify,
-    "bench": bench,
-    "wheels": wheels,
-    "wheelhouse": wheelhouse,
-    "edit": edit,
-    "refresh": refresh,
-    "added": added,
-}
 
 
 class _Stopped(BaseException):
@@ -36,11 +26,13 @@ def build_parser() -> argparse.ArgumentParser:
         epilog="Exit status: 0 the claims hold, 1 a claim failed, 2 bad input or set-up.",
     )
     parser.add_argument("--version", action="version", version=f"trainmend {__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, module in _COMMANDS.items():
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
-        module.configure(command)
-        command.set_defaults(run=module.run)
+    choices = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for _, name, _ in pkgutil.iter_modules(commands.__path__):
+        module = importlib.import_module(f"{commands.__name__}.{name}")
+        if hasattr(module, "run"):  # the others hold what several commands share
+            command = choices.add_parser(name, help=module.__doc__, description=module.__doc__)
+            module.configure(command)
+            command.set_defaults(run=module.run)
     return parser
 
 
