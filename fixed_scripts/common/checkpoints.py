@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -21,14 +21,17 @@ KEPT = 2
 
 logger = logging.getLogger("training")
 
-_NAME = re.compile(r"step-(\d+)\.pt")
-
 
 @dataclass(frozen=True)
 class Checkpoints:
     folder: Path
     config: dict[str, Any]
     """Whatever must stay the same for a resumed run to be the same run."""
+
+    NAME: ClassVar[str] = "step-{:09}.pt"
+
+    def path_of(self, step: int) -> Path:
+        return self.folder / self.NAME.format(step)
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -45,7 +48,7 @@ class Checkpoints:
                 # Any other error means a file system without locks, which is no reason to stop.
                 if error.errno in (errno.EACCES, errno.EAGAIN):
                     raise InputError(f"another run is still using {self.folder}") from None
-            for leftover in self.folder.glob(".step-*.part"):
+            for leftover in self.folder.glob(str(saving.scratch_of(self._pattern))):
                 leftover.unlink()
             yield
 
@@ -53,15 +56,16 @@ class Checkpoints:
         """Damaged ones that are newer are renamed, so that they never push out a good one."""
         damaged: list[tuple[Path, str]] = []
         for path in self._newest_first():
-            if not (damage := _find_damage(path)):
+            if not (damage := find_damage(path)):
                 self.load(path)
                 for bad, reason in damaged:
-                    logger.warning("%s is damaged (%s); falling back to %s", bad, reason, path.name)
+                    good = path.relative_to(self.folder)
+                    logger.warning("%s is damaged (%s); falling back to %s", bad, reason, good)
                     bad.replace(bad.with_suffix(".damaged"))
                 return path
             damaged.append((path, damage))
         if damaged:
-            listing = "; ".join(f"{path.name}: {reason}" for path, reason in damaged)
+            listing = "; ".join(f"{bad.relative_to(self.folder)}: {why}" for bad, why in damaged)
             raise InputError(
                 f"every checkpoint in {self.folder} is damaged ({listing}). Restore one, or move "
                 "the folder away to start again."
@@ -86,7 +90,7 @@ class Checkpoints:
         return dict(content)
 
     def write(self, step: int, state: dict[str, Any], rng: list[dict[str, Any]]) -> Path:
-        path = self.folder / f"step-{step:09}.pt"
+        path = self.path_of(step)
         content = {
             "format": FORMAT,
             "config": self.config,
@@ -96,16 +100,25 @@ class Checkpoints:
         }
         saving.save_atomically(content, path)
         for old in self._newest_first()[KEPT:]:
-            old.unlink()
+            self._retire(old)
         return path
 
+    def _retire(self, path: Path) -> None:
+        path.unlink()
+
+    @property
+    def _pattern(self) -> Path:
+        return Path(re.sub(r"\{.*\}", "*", self.NAME))
+
     def _newest_first(self) -> list[Path]:
-        matches = ((_NAME.fullmatch(path.name), path) for path in self.folder.iterdir())
-        steps = {path: int(match[1]) for match, path in matches if match}
-        return sorted(steps, key=steps.__getitem__, reverse=True)
+        names = (
+            str(path.relative_to(self.folder)) for path in self.folder.glob(str(self._pattern))
+        )
+        steps = {int(digits[0]) for name in names if (digits := re.search(r"\d+", name))}
+        return [path for path in map(self.path_of, sorted(steps, reverse=True)) if path.exists()]
 
 
-def _find_damage(path: Path) -> str:
+def find_damage(path: Path) -> str:
     """torch.load ignores the archive's checksums, and would take a flipped bit for a weight."""
     try:
         file = path.open("rb")

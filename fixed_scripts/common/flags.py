@@ -9,6 +9,7 @@ from fixed_scripts.common.recovery import DEFAULT_INTERVAL
 def add(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--checkpoint_seconds",
+        "--checkpoint-seconds",
         type=_seconds,
         default=DEFAULT_INTERVAL,
         metavar="S",

@@ -31,6 +31,14 @@ class Stateful(Protocol):
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
 
+def restore(training: Stateful, checkpoints: Checkpoints, path: Path, ranks: Ranks) -> None:
+    content = checkpoints.load(path)
+    # A copy, or the optimizer would go on using the mapped file.
+    training.load_state_dict(saving.snapshot(content["state"]))
+    rng.restore(content["rng"][ranks.rank], ranks.device)
+    logger.info("resumed from %s", path)
+
+
 class Signals:
     """Notes SIGUSR1 (save), and SIGTERM or SIGINT (save and stop), for the end of the step."""
 
@@ -93,11 +101,7 @@ class Recovery:
     def begin(self, training: Stateful) -> None:
         """Restores the newest good checkpoint, if there is one. Call it just before the loop."""
         if self._newest:
-            content = self._checkpoints.load(self._newest)
-            # A copy, or the optimizer would go on using the mapped file.
-            training.load_state_dict(saving.snapshot(content["state"]))
-            rng.restore(content["rng"][self._ranks.rank], self._ranks.device)
-            logger.info("resumed from %s", self._newest)
+            restore(training, self._checkpoints, self._newest, self._ranks)
         # Only now: until there is progress to lose, these should simply end the process.
         self._signals.listen(signal.SIGTERM, self._stack)
         self._signals.listen(signal.SIGINT, self._stack)

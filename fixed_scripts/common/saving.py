@@ -3,9 +3,9 @@
 import contextlib
 import errno
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 
@@ -34,27 +34,37 @@ def snapshot(state: Any) -> Any:
 
 
 def save_atomically(content: object, path: Path) -> None:
+    with replacing(path) as file:
+        try:
+            torch.save(content, file)
+        except RuntimeError as error:  # torch's complaint about the short file hides the cause
+            if isinstance(error.__context__, OSError):
+                raise error.__context__ from None
+            raise
+
+
+def scratch_of(path: Path) -> Path:
+    """One fixed name, so that what a kill leaves behind is overwritten by the next save."""
+    return path.with_name(f".{path.name}.part")
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
     """After a kill or a full disk, `path` is the old file or the new one. Raises OSError."""
-    # One fixed name, so that what a kill leaves behind is overwritten by the next save.
-    scratch = path.with_name(f".{path.name}.part")
+    scratch = scratch_of(path)
     try:
         with scratch.open("wb") as file:
-            try:
-                torch.save(content, file)
-            except RuntimeError as error:  # torch's complaint about the short file hides the cause
-                if isinstance(error.__context__, OSError):
-                    raise error.__context__ from None
-                raise
+            yield file
             file.flush()
             os.fsync(file.fileno())
         scratch.replace(path)
     finally:
         with contextlib.suppress(OSError):
             scratch.unlink()
-    _sync_folder(path.parent)
+    sync_folder(path.parent)
 
 
-def _sync_folder(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

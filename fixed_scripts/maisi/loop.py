@@ -12,7 +12,7 @@ from typing import Any
 
 from torch import Tensor
 
-from fixed_scripts.common import progress, rng, saving
+from fixed_scripts.common import progress, rng
 from fixed_scripts.common.checkpoints import Checkpoints
 from fixed_scripts.common.errors import InputError
 from fixed_scripts.common.ranks import Ranks
@@ -71,10 +71,9 @@ def train(files: Sequence[Path], options: Options, ranks: Ranks) -> None:
             training.scale_factor,
         )
 
-        if training.step == steps:
-            state = saving.snapshot(training.state_dict())
-            if ranks.rank == 0 and not config.model_file.exists():
-                _exporter(config, training, config.epochs)(state)
+        if training.step == steps and not ranks.first(config.model_file.exists):
+            export: Export | None = _exporter(config, training, config.epochs)
+            recovery.after_step(training, export=export, last=True)
         with (
             closing(batches.between(training.step, steps)) as stream,
             progress.showing(steps, training.step, enabled=ranks.rank == 0) as report,
