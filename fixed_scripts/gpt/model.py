@@ -1,0 +1,50 @@
+"""megatron-core's GPTModel, built the same way whether or not apex is installed."""
+
+import argparse
+import copy
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from megatron.core import parallel_state
+from megatron.core.models.gpt.gpt_layer_specs import get_gpt_layer_local_spec
+from megatron.core.models.gpt.gpt_model import GPTModel
+from megatron.core.transformer.torch_norm import WrappedTorchNorm
+from megatron.core.transformer.transformer_block import TransformerBlockSubmodules
+from megatron.core.transformer.transformer_config import TransformerConfig
+
+
+def start_megatron() -> None:
+    """Its modules ask for their process groups even in a job of one."""
+    if not dist.is_initialized():
+        parallel_state.destroy_model_parallel()  # or it keeps the groups of an earlier job
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    if not parallel_state.model_parallel_is_initialized():
+        parallel_state.initialize_model_parallel(create_gloo_process_groups=False)
+
+
+def build(args: argparse.Namespace, table_rows: int, **settings: Any) -> Any:
+    """On the CPU, so that a seed gives the same weights on every rank and every device."""
+    start_megatron()
+    config = TransformerConfig(
+        num_layers=args.num_layers,
+        hidden_size=args.hidden_size,
+        ffn_hidden_size=args.ffn_hidden_size,
+        num_attention_heads=args.num_attention_heads,
+        attention_dropout=args.attention_dropout,
+        hidden_dropout=args.hidden_dropout,
+        layernorm_epsilon=args.layernorm_epsilon,
+        init_method_std=args.init_method_std,
+        use_cpu_initialization=True,
+        **settings,
+    )
+    layer = copy.deepcopy(get_gpt_layer_local_spec())
+    layer.submodules.input_layernorm = layer.submodules.pre_mlp_layernorm = WrappedTorchNorm
+    torch.manual_seed(args.seed)
+    return GPTModel(
+        config,
+        TransformerBlockSubmodules([layer] * args.num_layers, layer_norm=WrappedTorchNorm),
+        vocab_size=table_rows,
+        max_sequence_length=args.max_position_embeddings,
+        share_embeddings_and_output_weights=True,
+    )

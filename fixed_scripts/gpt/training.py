@@ -1,0 +1,185 @@
+"""The model, its optimizer and one step of training."""
+
+import argparse
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from megatron.core.optimizer_param_scheduler import OptimizerParamScheduler
+from torch import Tensor
+from torch._dynamo import exc as compiler
+
+from fixed_scripts.common.errors import TrainingError
+from fixed_scripts.common.ranks import Ranks
+from fixed_scripts.gpt import memory
+from fixed_scripts.gpt.loss_scale import LossScale
+from fixed_scripts.gpt.passes import Passes
+
+HOPELESS_SKIPS = 10
+
+logger = logging.getLogger("training")
+
+# From torch 2.7, a missing Triton is a sibling of BackendCompilerFailed under this class.
+_COMPILER_FAILURE = getattr(compiler, "ShortenTraceback", compiler.BackendCompilerFailed)
+
+
+class Training:
+    def __init__(self, model: Any, args: argparse.Namespace, ranks: Ranks) -> None:
+        on_gpu = ranks.device.type == "cuda"
+        self.dtype = torch.float32
+        if on_gpu and (args.fp16 or args.bf16):
+            self.dtype = torch.float16 if args.fp16 else torch.bfloat16
+        self.model = model.to(ranks.device)
+        self.passes = Passes(
+            model, self.dtype, recompute=args.recompute_activations, compiled=on_gpu
+        )
+        self.scale = LossScale(1.0, 1.0, math.inf, 1)
+        if self.dtype == torch.float16:
+            self.scale = LossScale(
+                args.initial_loss_scale,
+                args.min_loss_scale,
+                args.loss_scale_window,
+                args.hysteresis,
+            )
+        self.step = 0
+        self.skipped = 0
+        self.gradient_norm = math.nan
+        self._hopeless = 0
+        self._args, self._ranks = args, ranks
+
+        # One buffer, so that zeroing, reducing and clipping are one operation each.
+        weights = list(model.parameters())
+        sizes = [weight.numel() for weight in weights]
+        self._gradients = torch.zeros(sum(sizes), device=ranks.device)
+        for weight, gradient in zip(weights, self._gradients.split(sizes), strict=True):
+            weight.grad = gradient.view_as(weight)
+        self.optimizer = adam(weights, args, fused=on_gpu)
+        self.schedule = schedule(self.optimizer, args)
+
+    def take_step(self, tokens: Tensor) -> float:
+        """`tokens` is this rank's share of the global batch. Gives the mean loss of the whole."""
+        loss = self._mean(self._compiled_if_possible(self.accumulate, tokens), tokens)
+        if self._ranks.size > 1:
+            dist.all_reduce(self._gradients)
+        # By rows: one long sum in float32 loses digits on the CPU.
+        norms = torch._foreach_norm(self._gradients.split(2**20))
+        value, norm = torch.stack([loss, torch.stack(norms).norm()]).tolist()
+        self.gradient_norm = norm / self.scale.value
+
+        overflowed = not math.isfinite(value + norm)
+        if not overflowed:
+            clipping = (self._args.clip_grad or math.inf) / (self.gradient_norm + 1e-6)
+            self._gradients.mul_(min(1.0, clipping) / self.scale.value)
+            self.optimizer.step()
+            self.schedule.step(self._args.global_batch_size)
+        self._note(overflowed=overflowed)
+        return float(value)
+
+    def accumulate(self, tokens: Tensor, micro_batch: int = 0) -> Tensor:
+        self._gradients.zero_()
+        factor = self._gradients.new_full((), self.scale.value / self._labels(tokens))
+        parts = self._micro_batches(tokens, micro_batch)
+        return torch.stack([self.passes.backward(part, factor) for part in parts]).sum()
+
+    def evaluate(self, tokens: Tensor) -> float:
+        def total(tokens: Tensor) -> Tensor:
+            return torch.stack([*map(self.passes.loss, self._micro_batches(tokens))]).sum()
+
+        return self._mean(self._compiled_if_possible(total, tokens), tokens).item()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "step": self.step,
+            "skipped": self.skipped,
+            "model": self.model.state_dict(),
+            "optimizer": self.optimizer.state_dict()["state"],
+            "scheduled_samples": self.schedule.num_steps,
+            "loss_scale": asdict(self.scale),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.step, self.skipped = state["step"], state["skipped"]
+        self.model.load_state_dict(state["model"])
+        # In place: loading would need the memory of both states at once.
+        for index, moments in self.optimizer.state_dict()["state"].items():
+            for name, tensor in moments.items():
+                tensor.copy_(state["optimizer"][index][name])
+        self.schedule.step(state["scheduled_samples"] - self.schedule.num_steps)
+        self.scale = LossScale(**state["loss_scale"])
+
+    def _micro_batches(self, tokens: Tensor, size: int = 0) -> tuple[Tensor, ...]:
+        return tokens.to(self._ranks.device).split(size or self._args.micro_batch_size)
+
+    def _labels(self, tokens: Tensor) -> int:
+        return tokens[:, 1:].numel() * self._ranks.size
+
+    def _mean(self, total: Tensor, tokens: Tensor) -> Tensor:
+        if self._ranks.size > 1:
+            dist.all_reduce(total)
+        return total / self._labels(tokens)
+
+    def _compiled_if_possible(self, work: Callable[[Tensor], Tensor], tokens: Tensor) -> Tensor:
+        try:
+            return work(tokens)
+        except _COMPILER_FAILURE as error:
+            if memory.is_exhausted(error):
+                raise
+            reason = str(error).strip().partition("\n")[0]
+        logger.warning("going on uncompiled, which is slower: %s", reason)
+        self.passes.compiled = False
+        return work(tokens)
+
+    def _note(self, *, overflowed: bool) -> None:
+        self.step += 1
+        self.skipped += overflowed
+        is_hopeless = overflowed and self.scale.value <= self.scale.least
+        self._hopeless = self._hopeless + 1 if is_hopeless else 0
+        self.scale.update(overflowed=overflowed)
+        if self._hopeless >= HOPELESS_SKIPS:
+            remedy = "lower --lr" + (", or use --bf16" if self.dtype == torch.float16 else "")
+            raise TrainingError(
+                f"by iteration {self.step}, {HOPELESS_SKIPS} steps in a row had a loss or gradient "
+                f"that is not finite, and no loss scale can help; {remedy}"
+            )
+
+
+def adam(weights: list[Tensor], args: argparse.Namespace, *, fused: bool) -> torch.optim.AdamW:
+    """Its state is allocated at once: under --fp16 the first real step can be the twentieth."""
+    optimizer = torch.optim.AdamW(
+        [
+            {"params": [weight for weight in weights if weight.dim() > 1], "wd_mult": 1.0},
+            {"params": [weight for weight in weights if weight.dim() == 1], "wd_mult": 0.0},
+        ],
+        betas=(args.adam_beta1, args.adam_beta2),
+        eps=args.adam_eps,
+        fused=fused or None,
+    )
+    for weight in weights:
+        optimizer.state[weight] = {
+            "step": torch.zeros((), device=weight.device),
+            "exp_avg": torch.zeros_like(weight),
+            "exp_avg_sq": torch.zeros_like(weight),
+        }
+    return optimizer
+
+
+def schedule(optimizer: torch.optim.Optimizer, args: argparse.Namespace) -> Any:
+    """It counts samples, and not those of skipped steps."""
+    warm_up = args.lr_warmup_iters or (args.lr_warmup_fraction or 0) * args.lr_decay_iters
+    return OptimizerParamScheduler(
+        optimizer,
+        init_lr=0.0,
+        max_lr=args.lr,
+        min_lr=args.min_lr,
+        lr_warmup_steps=warm_up * args.global_batch_size,
+        lr_decay_steps=args.lr_decay_iters * args.global_batch_size,
+        lr_decay_style=args.lr_decay_style,
+        start_wd=args.weight_decay,
+        end_wd=args.weight_decay,
+        wd_incr_steps=1,
+        wd_incr_style="constant",
+    )
