@@ -2,6 +2,7 @@
 
 import contextlib
 import faulthandler
+import fcntl
 import gc
 import importlib
 import json
@@ -16,6 +17,8 @@ from pathlib import Path
 from typing import SupportsFloat
 
 import torch
+
+ROOM_FOR_TWO = 136 * 2**30
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,10 @@ def optimizer_steps(optimizer: torch.optim.Optimizer) -> int:
     return int(next(iter(optimizer.state.values()), {"step": 0})["step"])
 
 
+def _gpu_bytes() -> int:
+    return int(torch.cuda.get_device_properties(0).total_memory)
+
+
 class Clock:
     """Times a training loop in blocks, and holds it between them while the other arms run."""
 
@@ -95,6 +102,7 @@ class Clock:
         steps_per_block: int,
         warm_up_steps: int,
         steps_taken: Callable[[], int],
+        needs_whole_gpu: bool = False,
     ) -> None:
         if arm.channel is None:
             raise SystemExit("a benchmark takes its turns from `trainmend bench`")
@@ -106,6 +114,12 @@ class Clock:
         self._steps_taken = steps_taken
         self._remaining = warm_up_steps
         self._began: tuple[float, int] | None = None
+        self._rewarming = False
+        self._turn = contextlib.ExitStack()
+        # Where two such arms do not fit, each gives its memory back while it waits.
+        self._gives_back = needs_whole_gpu and self._on_gpu and _gpu_bytes() < ROOM_FOR_TWO
+        if self._gives_back:
+            fcntl.flock(self._turn.enter_context(Path(__file__).open()), fcntl.LOCK_EX)  # noqa: SIM115
         if not self._on_gpu:
             torch.set_num_threads(1)  # the spinning threads of a waiting arm would slow the others
 
@@ -117,6 +131,9 @@ class Clock:
         if self._on_gpu:
             torch.cuda.synchronize()
         now = time.perf_counter()
+        if self._rewarming:
+            self._begin_block()
+            return True
 
         if self._began is None:
             self._pin_to_shared_cores()
@@ -131,13 +148,22 @@ class Clock:
                 "peak_bytes": torch.cuda.max_memory_allocated() if self._on_gpu else 0,
             }
         print(line := json.dumps(report))
-        steps = self._steps_taken()
+        if self._gives_back:
+            torch.cuda.empty_cache()
+            self._turn.close()
         print(line, file=self._channel, flush=True)
         if not self._channel.readline():
             return False
-        self._remaining = self._steps_per_block
-        self._began = time.perf_counter(), steps
+        if self._gives_back:
+            self._rewarming = True  # one step, untimed, takes the memory again
+        else:
+            self._begin_block()
         return True
+
+    def _begin_block(self) -> None:
+        self._rewarming, self._remaining = False, self._steps_per_block
+        steps = self._steps_taken()
+        self._began = time.perf_counter(), steps
 
     def _pin_to_shared_cores(self) -> None:
         """The arms take turns, so all can have the same cores, whose speeds differ."""

@@ -21,7 +21,7 @@ def is_exhausted(error: BaseException) -> bool:
 
 
 def largest_that_fits(share: int, failed: int, attempt: Callable[[int], object]) -> int:
-    """Really tries each smaller divisor of `share`, a rank's part of the global batch. 0 if none."""
+    """Tries each smaller divisor of `share`, a rank's part of the global batch. 0 if none."""
     for size in range(failed - 1, 0, -1):
         if share % size == 0:
             gc.collect()

@@ -36,6 +36,7 @@ def build(args: argparse.Namespace, table_rows: int, **settings: Any) -> Any:
         layernorm_epsilon=args.layernorm_epsilon,
         init_method_std=args.init_method_std,
         use_cpu_initialization=True,
+        cuda_graph_scope=[],  # it warns that its own default is deprecated
         **settings,
     )
     layer = copy.deepcopy(get_gpt_layer_local_spec())
