@@ -27,6 +27,9 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         parser.add_argument(f"--{name}", type=Path, metavar="JSON", help=f"default: {default}")
     parser.add_argument("--num_gpus", type=int, default=1, help="checked against torchrun's ranks")
     parser.add_argument("--no_amp", action="store_true", help="train in float32 on a GPU too")
+    parser.add_argument(
+        "--eager", action="store_true", help="no CUDA graphs, and monai's own layers"
+    )
     parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")
     parser.add_argument(
         "--skip_missing", action="store_true", help="leave out images that have no embedding"
@@ -55,7 +58,9 @@ def train(args: argparse.Namespace, ranks: Ranks) -> None:
 
     files = ranks.first(lambda: demo.make(DEMO_FOLDER)) if args.demo else None
     files = files or [getattr(args, name) or Path(default) for name, default in _FILES.items()]
-    options = loop.Options(not args.no_amp, args.seed, args.skip_missing, args.checkpoint_seconds)
+    options = loop.Options(
+        not args.no_amp, args.seed, args.skip_missing, args.checkpoint_seconds, args.eager
+    )
     loop.train(files, options, ranks)
 
 

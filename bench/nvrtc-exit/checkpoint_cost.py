@@ -16,7 +16,7 @@ from fixed_scripts.common.recovery import DEFAULT_INTERVAL, Recovery
 SAVES = 3
 
 arm = harness.start()
-training, batch, description = workload.make(arm.device, amp=True)
+training, batch, description = workload.make(arm.device)
 
 
 def train(recovery: Recovery, *, save: bool, until: Callable[[int], bool]) -> tuple[int, float]:

@@ -1,4 +1,4 @@
-"""Whole training steps. With an argument, the original arm uses upstream's workaround, --no_amp."""
+"""Whole steps. With an argument, the original arm is upstream's --no_amp: eager float32."""
 
 import sys
 
@@ -8,11 +8,11 @@ import harness
 
 arm = harness.start()
 compare_precisions = sys.argv[1:] == ["original-without-amp"]
-amp = arm.patched or not compare_precisions
-training, batch, description = workload.make(arm.device, amp=amp)
+workaround = compare_precisions and not arm.patched
+training, batch, description = workload.make(arm.device, workaround=workaround)
 clock = harness.Clock(
     arm,
-    workload=f"{description}, {'AMP against --no_amp' if compare_precisions else 'AMP'}",
+    workload=f"{description}, {'AMP against eager --no_amp' if compare_precisions else 'AMP'}",
     unit="latents",
     items_per_step=1,
     steps_per_block=2,

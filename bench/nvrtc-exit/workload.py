@@ -11,7 +11,7 @@ from fixed_scripts.maisi.latents import Sample
 from fixed_scripts.maisi.training import Training
 
 
-def make(device: torch.device, *, amp: bool) -> tuple[Training, Sample, str]:
+def make(device: torch.device, *, workaround: bool = False) -> tuple[Training, Sample, str]:
     """On the CPU, where only the tests run it, the network and the latent are toys."""
     on_gpu = device.type == "cuda"
     width, size = (64, 64) if on_gpu else (8, 8)
@@ -34,10 +34,12 @@ def make(device: torch.device, *, amp: bool) -> tuple[Training, Sample, str]:
         )
     options: dict[str, Any] = {"use_discrete_timesteps": False, "use_timestep_transform": True}
     scheduler = RFlowScheduler(num_train_timesteps=1000, scale=1.4, **options)
-    training = Training(unet, scheduler, Ranks(device), lr=1e-4, steps=10**6, amp=amp)
+    training = Training(
+        unet, scheduler, Ranks(device), lr=1e-4, steps=10**6, amp=not workaround, eager=workaround
+    )
     if on_gpu:
         # Low enough that no step overflows: a benchmark refuses skipped steps.
-        training.scaler = torch.amp.GradScaler("cuda", init_scale=1024.0, enabled=amp)
+        training.scaler = torch.amp.GradScaler("cuda", init_scale=1024.0, enabled=training.amp)
 
     batch = {"image": torch.randn(1, 4, size, size, size), "spacing": torch.full((1, 3), 100.0)}
     if on_gpu:

@@ -1,7 +1,7 @@
 """This process's place in a job that torchrun started, or in a job of one."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
@@ -56,6 +56,12 @@ class Ranks:
         tensor = torch.tensor(values, device="cpu")
         dist.all_reduce(tensor, dist.ReduceOp.MAX, group=self.host_group)
         return tensor.tolist()
+
+    def copy_from_first(self, weights: Iterable[torch.Tensor]) -> None:
+        """One seed can give other last bits on another kind of processor."""
+        if self.size > 1:
+            for weight in weights:
+                dist.broadcast(weight.detach(), src=0)
 
     def each(self, work: Callable[[], T]) -> list[T]:
         """Every rank's result. If one finds bad input, all raise its error."""

@@ -18,13 +18,14 @@ def start_megatron() -> None:
     """Its modules ask for their process groups even in a job of one."""
     if not dist.is_initialized():
         parallel_state.destroy_model_parallel()  # or it keeps the groups of an earlier job
-        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        store = torch._C._distributed_c10d.HashStore()
+        dist.init_process_group("gloo", store=store, rank=0, world_size=1)
     if not parallel_state.model_parallel_is_initialized():
         parallel_state.initialize_model_parallel(create_gloo_process_groups=False)
 
 
 def build(args: argparse.Namespace, table_rows: int, **settings: Any) -> Any:
-    """On the CPU, so that a seed gives the same weights on every rank and every device."""
+    """On the CPU, so that a seed gives the same weights whatever the device."""
     start_megatron()
     config = TransformerConfig(
         num_layers=args.num_layers,

@@ -13,6 +13,7 @@ from megatron.core.optimizer_param_scheduler import OptimizerParamScheduler
 from torch import Tensor
 from torch._dynamo import exc as compiler
 
+from fixed_scripts.common import gradients
 from fixed_scripts.common.errors import TrainingError
 from fixed_scripts.common.ranks import Ranks
 from fixed_scripts.gpt import memory
@@ -51,12 +52,9 @@ class Training:
         self._hopeless = 0
         self._args, self._ranks = args, ranks
 
-        # One buffer, so that zeroing, reducing and clipping are one operation each.
         weights = list(model.parameters())
-        sizes = [weight.numel() for weight in weights]
-        self._gradients = torch.zeros(sum(sizes), device=ranks.device)
-        for weight, gradient in zip(weights, self._gradients.split(sizes), strict=True):
-            weight.grad = gradient.view_as(weight)
+        ranks.copy_from_first(weights)
+        self._gradients = gradients.attach_flat(weights)
         self.optimizer = adam(weights, args, fused=on_gpu)
         self.schedule = schedule(self.optimizer, args)
 
@@ -112,7 +110,7 @@ class Training:
         self.scale = LossScale(**state["loss_scale"])
 
     def _micro_batches(self, tokens: Tensor, size: int = 0) -> tuple[Tensor, ...]:
-        return tokens.to(self._ranks.device).split(size or self._args.micro_batch_size)
+        return torch.split(tokens.to(self._ranks.device), size or self._args.micro_batch_size)
 
     def _labels(self, tokens: Tensor) -> int:
         return tokens[:, 1:].numel() * self._ranks.size

@@ -32,6 +32,7 @@ class Options:
     seed: int = 0
     skip_missing: bool = False
     checkpoint_seconds: float = DEFAULT_INTERVAL
+    eager: bool = False
 
 
 def train(files: Sequence[Path], options: Options, ranks: Ranks) -> None:
@@ -56,7 +57,9 @@ def train(files: Sequence[Path], options: Options, ranks: Ranks) -> None:
 
         batches = Batches(paths, layout, config, ranks, options.seed)
         steps = config.epochs * batches.steps_per_epoch
-        training = Training(unet, scheduler, ranks, lr=config.lr, steps=steps, amp=options.amp)
+        training = Training(
+            unet, scheduler, ranks, lr=config.lr, steps=steps, amp=options.amp, eager=options.eager
+        )
         if fresh:
             training.calibrate(batches.at(0))
         rng.seed(options.seed * ranks.size + ranks.rank + 1)  # each rank draws its own noise

@@ -1,18 +1,22 @@
 """The diffusion model, its optimizer and one step of training."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from monai.networks.schedulers.ddpm import DDPMScheduler
 from monai.networks.schedulers.rectified_flow import RFlowScheduler
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
+from fixed_scripts.common import gradients
 from fixed_scripts.common.errors import TrainingError
 from fixed_scripts.common.ranks import Ranks
+from fixed_scripts.maisi import group_norm
 from fixed_scripts.maisi.config import Config
 from fixed_scripts.maisi.latents import Layout, Sample
+from fixed_scripts.maisi.replay import Inputs, Replay
 
 CT_MODALITY = 1
 _CONDITIONS = {"spacing": 3, "top_region_index": 4, "bottom_region_index": 4}
@@ -54,7 +58,15 @@ def target(scheduler: Any, latents: Tensor, noise: Tensor, timesteps: Tensor) ->
 
 class Training:
     def __init__(
-        self, unet: nn.Module, scheduler: Any, ranks: Ranks, *, lr: float, steps: int, amp: bool
+        self,
+        unet: nn.Module,
+        scheduler: Any,
+        ranks: Ranks,
+        *,
+        lr: float,
+        steps: int,
+        amp: bool,
+        eager: bool = False,
     ) -> None:
         self.device = ranks.device
         on_gpu = self.device.type == "cuda"
@@ -71,10 +83,13 @@ class Training:
 
         self._ranks = ranks
         self._loss_sum = torch.zeros((), dtype=torch.float64, device=self.device)
-        self._forward = self.unet
-        if ranks.size > 1:
-            # The attention blocks own projections that some configurations never use.
-            self._forward = DistributedDataParallel(self.unet, find_unused_parameters=True)
+        self._weights: list[Tensor] = list(self.unet.parameters())
+        ranks.copy_from_first(self._weights)
+        self._gradients = gradients.attach_flat(self._weights)
+        self._differentiate: Callable[[Inputs], Tensor] = self._forward_and_backward
+        if on_gpu and not eager:
+            group_norm.speed_up(self.unet)
+            self._differentiate = Replay(self._forward_and_backward, self.device)
 
     def calibrate(self, batch: Sample) -> None:
         """Latents are scaled to unit deviation, as judged by each rank's first batch."""
@@ -99,18 +114,32 @@ class Training:
             count = self.scheduler.num_train_timesteps
             timesteps = torch.randint(count, (len(latents),), device=self.device)
         noisy = self.scheduler.add_noise(original_samples=latents, noise=noise, timesteps=timesteps)
-        with torch.autocast("cuda", enabled=self.amp):
-            predicted = self._forward(x=noisy, timesteps=timesteps, **conditions)
         expected = target(self.scheduler, latents, noise, timesteps)
-        loss = nn.functional.l1_loss(predicted.float(), expected)
+        loss = self._differentiate(
+            {"x": noisy, "timesteps": timesteps, "expected": expected, **conditions}
+        )
 
-        self.optimizer.zero_grad()
-        self.scaler.scale(loss).backward()
+        # Not DistributedDataParallel, whose hooks a graph would not call.
+        if self._ranks.size > 1:
+            dist.all_reduce(self._gradients)
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.lr_schedule.step()
         self.step += 1
-        self._loss_sum += loss.detach()
+        self._loss_sum += loss
+        return loss
+
+    def _forward_and_backward(self, inputs: Inputs) -> Tensor:
+        arguments = {name: tensor for name, tensor in inputs.items() if name != "expected"}
+        with torch.autocast("cuda", enabled=self.amp, cache_enabled=False):
+            predicted = self.unet(**arguments)
+        loss = nn.functional.l1_loss(predicted.float(), inputs["expected"])
+        share = self.scaler.scale(loss / self._ranks.size)
+        # The attention blocks own projections that some configurations never use.
+        found: Any = torch.autograd.grad(share, self._weights, allow_unused=True)
+        used = [index for index, gradient in enumerate(found) if gradient is not None]
+        targets: list[Any] = [self._weights[index].grad for index in used]
+        torch._foreach_copy_(targets, [found[index] for index in used])
         return loss.detach()
 
     def end_epoch(self, steps: int) -> None:

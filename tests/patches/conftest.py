@@ -15,7 +15,7 @@ _WHEELHOUSE = os.environ.get("TRAINMEND_TEST_WHEELHOUSE")
 REGISTRY = Registry(Path(_WHEELHOUSE).resolve() if _WHEELHOUSE else None)
 PATCHED = {
     package.module: trees.patched(package, REGISTRY.fetch(package.release))
-    for package in Project.find().packages(["lampe", "transformers"])
+    for package in Project.find().packages(["lampe", "megatron-core", "transformers"])
 }
 sys.path[:0] = map(str, PATCHED.values())
 
