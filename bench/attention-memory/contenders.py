@@ -60,7 +60,6 @@ def megatron(args: argparse.Namespace, rows: int, device: torch.device) -> Maste
         fp16=True,
         params_dtype=torch.float16,
         apply_query_key_layer_scaling=True,
-        bias_activation_fusion=True,
         bias_dropout_fusion=True,
     ).to(device, torch.float16)
     tensor_parallel.model_parallel_cuda_manual_seed(args.seed)

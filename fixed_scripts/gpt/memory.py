@@ -9,7 +9,7 @@ import torch
 _EXHAUSTED = re.compile(
     r"out of memory|can't allocate memory|CU(BLAS|DNN)_STATUS_\w*ALLOC"
     # torch's allocator asserts while it writes its own message, if libcuda.so or NVML fails it.
-    r"|(handle_\d|NVML_SUCCESS == r) INTERNAL ASSERT FAILED"
+    r"|(handle_\d|NVML_SUCCESS == .*) INTERNAL ASSERT FAILED"
 )
 
 

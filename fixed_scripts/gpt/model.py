@@ -36,6 +36,7 @@ def build(args: argparse.Namespace, table_rows: int, **settings: Any) -> Any:
         hidden_dropout=args.hidden_dropout,
         layernorm_epsilon=args.layernorm_epsilon,
         init_method_std=args.init_method_std,
+        bias_activation_fusion=True,  # Megatron-LM's default, whose GELU is the tanh form
         use_cpu_initialization=True,
         cuda_graph_scope=[],  # it warns that its own default is deprecated
         **settings,

@@ -1,6 +1,6 @@
 """Gets packages through pip, so that the user's index, proxy and certificates apply."""
 
-import importlib.util
+import importlib.machinery
 import os
 import shutil
 import sys
@@ -91,7 +91,8 @@ def wheel_distribution(wheel: Path) -> str:
 
 def _pip_runner() -> Path:
     """pip's own launcher, which works even where pip came to us through PYTHONPATH."""
-    spec = importlib.util.find_spec("pip")
+    # Not `util.find_spec`: setuptools takes that for pip at work, and drops its distutils.
+    spec = importlib.machinery.PathFinder.find_spec("pip")
     if spec is None or spec.origin is None:
         raise SetupError(f"{sys.executable} has no pip; run `python -m ensurepip`")
     return Path(spec.origin).with_name("__pip-runner__.py")

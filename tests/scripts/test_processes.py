@@ -14,29 +14,10 @@ from pathlib import Path
 import pytest
 
 from maisi_job import CPU_ONLY, MODULE, Job, assert_identical, torchrun
+from processes import finish, ranks_of, running
 from toy import wait_until
 
 KILLS = 20
-
-
-@contextlib.contextmanager
-def running(job, *args, **options):
-    process = job.start(*args, **options)
-    try:
-        yield process
-    finally:
-        process.terminate()
-        process.wait(90)
-
-
-def finish(job, *args, **options):
-    with running(job, *args, **options) as process:
-        return process.wait(240), job.log.read_text()
-
-
-def ranks_of(launcher):
-    tasks = Path(f"/proc/{launcher.pid}/task").iterdir()
-    return [int(pid) for task in tasks for pid in (task / "children").read_text().split()]
 
 
 def test_the_demo_shows_a_bar_on_a_terminal_and_resumes_with_plain_lines(tmp_path):
