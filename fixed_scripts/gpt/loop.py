@@ -128,12 +128,12 @@ class Job:
         if training is None:
             return "The weights and the optimizer's state alone do not fit; use a smaller model."
         args, tokens = self.args, self._share("training", 0)
-        # Compiling for each size would take minutes, and uncompiled passes need no less memory.
-        training.passes.compiled = False
+        # Compiling for each size would take minutes, and uncompiled layers need no less memory.
+        training.passes.compiles_layers = False
         fits = memory.largest_that_fits(
             len(tokens),
             args.micro_batch_size,
-            lambda size: training.accumulate(tokens[: 2 * size], size).item(),
+            lambda size: training.try_out(tokens[: 2 * size], size),
         )
         if fits:
             return (

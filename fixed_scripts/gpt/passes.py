@@ -57,7 +57,7 @@ class Passes:
     """The weights and their gradients stay in float32; all else is in `dtype`."""
 
     def __init__(self, model: Any, dtype: torch.dtype, *, recompute: bool, compiled: bool) -> None:
-        self.compiled = compiled
+        self.compiles_layers = self.compiles_loss = compiled
         self._model, self._dtype, self._recompute = model, dtype, recompute
         self._table: Tensor = model.embedding.word_embeddings.weight
         self._layers = [
@@ -83,7 +83,7 @@ class Passes:
         positions = self._model.embedding.position_embeddings.weight[: tokens.size(1)]
         x = (functional.embedding(tokens, self._table) + positions).to(self._dtype)
         x = functional.dropout(x, rates[1])
-        layer = self._fastest(_layer)
+        layer = _compile(_layer) if self.compiles_layers else _layer
         if training and self._recompute:
             layer = functools.partial(checkpoint, layer, use_reentrant=False)
         for weights in self._layers:
@@ -101,18 +101,15 @@ class Passes:
     ) -> Tensor:
         """With `factor` known beforehand, a chunk's logits are used up as soon as they exist."""
         table, losses = self._table.to(self._dtype), []
+        cross_entropy = _compile(_cross_entropy) if self.compiles_loss else _cross_entropy
         for start in range(0, len(hidden), LOSS_ROWS):
             rows = slice(start, start + LOSS_ROWS)
-            cross_entropy = self._fastest(_cross_entropy)
             loss, of_logits = cross_entropy(hidden[rows] @ table.t(), labels[rows], factor)
             losses.append(loss)
             if gradient is not None and self._table.grad is not None:
                 torch.mm(of_logits, table, out=gradient[rows])
                 self._table.grad += of_logits.t() @ hidden[rows]
         return torch.cat(losses).sum()
-
-    def _fastest(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return _compile(function) if self.compiled else function
 
 
 @functools.cache

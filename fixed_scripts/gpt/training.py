@@ -60,7 +60,7 @@ class Training:
 
     def take_step(self, tokens: Tensor) -> float:
         """`tokens` is this rank's share of the global batch. Gives the mean loss of the whole."""
-        loss = self._mean(self._compiled_if_possible(self.accumulate, tokens), tokens)
+        loss = self._mean(self._compiled_if_possible(self._accumulate, tokens), tokens)
         if self._ranks.size > 1:
             dist.all_reduce(self._gradients)
         # By rows: one long sum in float32 loses digits on the CPU.
@@ -77,11 +77,9 @@ class Training:
         self._note(overflowed=overflowed)
         return float(value)
 
-    def accumulate(self, tokens: Tensor, micro_batch: int = 0) -> Tensor:
-        self._gradients.zero_()
-        factor = self._gradients.new_full((), self.scale.value / self._labels(tokens))
-        parts = self._micro_batches(tokens, micro_batch)
-        return torch.stack([self.passes.backward(part, factor) for part in parts]).sum()
+    def try_out(self, tokens: Tensor, micro_batch: int) -> None:
+        """Forward and backward on this rank alone. The weights stay as they are."""
+        self._compiled_if_possible(lambda rows: self._accumulate(rows, micro_batch), tokens).item()
 
     def evaluate(self, tokens: Tensor) -> float:
         def total(tokens: Tensor) -> Tensor:
@@ -109,6 +107,12 @@ class Training:
         self.schedule.step(state["scheduled_samples"] - self.schedule.num_steps)
         self.scale = LossScale(**state["loss_scale"])
 
+    def _accumulate(self, tokens: Tensor, micro_batch: int = 0) -> Tensor:
+        self._gradients.zero_()
+        factor = self._gradients.new_full((), self.scale.value / self._labels(tokens))
+        parts = self._micro_batches(tokens, micro_batch)
+        return torch.stack([self.passes.backward(part, factor) for part in parts]).sum()
+
     def _micro_batches(self, tokens: Tensor, size: int = 0) -> tuple[Tensor, ...]:
         return torch.split(tokens.to(self._ranks.device), size or self._args.micro_batch_size)
 
@@ -128,7 +132,7 @@ class Training:
                 raise
             reason = str(error).strip().partition("\n")[0]
         logger.warning("going on uncompiled, which is slower: %s", reason)
-        self.passes.compiled = False
+        self.passes.compiles_layers = self.passes.compiles_loss = False
         return work(tokens)
 
     def _note(self, *, overflowed: bool) -> None:

@@ -155,7 +155,7 @@ def test_without_a_compiler_it_goes_on_uncompiled(job, monkeypatch, caplog):
 
     monkeypatch.setattr(passes, "_compile", lambda f: torch.compile(f, backend=broken))
     run = training.Training(gpt_job.tiny_model(), job.arguments(), Ranks(torch.device("cpu")))
-    run.passes.compiled = True
+    run.passes.compiles_layers = run.passes.compiles_loss = True
     assert all(math.isfinite(run.take_step(gpt_job.tokens())) for _ in range(2))
     assert caplog.text.count("going on uncompiled") == 1
 
