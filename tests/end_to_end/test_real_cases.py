@@ -14,6 +14,11 @@ from trainmend.project import Project
 pytestmark = pytest.mark.registry
 
 ROOT = Project.find().root
+ON_CPU = [
+    case.name
+    for case in Project.find().cases()
+    if not case.opt_in and any(check.device != "gpu" for check in case.checks)
+]
 
 
 def trainmend(*args, root=ROOT):
@@ -34,7 +39,7 @@ def run_rows(done):
     return [row for row in rows if row["verdict"] != "needs GPU"]
 
 
-@pytest.mark.parametrize("case", [case.name for case in Project.find().cases() if not case.opt_in])
+@pytest.mark.parametrize("case", ON_CPU)
 def test_the_original_fails_and_the_patched_one_does_not(case):
     done = trainmend("verify", case, "--json", "--no-bench", "--device", "cpu")
     rows = run_rows(done)
