@@ -1,6 +1,8 @@
 """What a run found, and the versioned JSON in which it is printed and recorded."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -127,19 +129,34 @@ def recorded(case: Case, folder: Path) -> Recorded | None:
 
 
 def load(path: Path) -> CaseResult:
+    with _reading(path) as data:
+        return _from_json(data)
+
+
+def load_run(path: Path) -> list[CaseResult]:
+    """What `--json` prints, and a run's log folder keeps."""
+    with _reading(path) as data:
+        return [_from_json(case) for case in data["cases"]]
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[Any]:
     try:
         data = json.loads(files.read_text(path))
-        if (version := data.pop("format")) != FORMAT:
+        if (version := data["format"]) != FORMAT:
             raise SetupError(f"{path}: format {version}; this trainmend reads format {FORMAT}")
-        data["machine"] = Machine(**data["machine"])
-        data["checks"] = [CheckRow(**row) for row in data["checks"]]
-        data["benchmarks"] = [
-            BenchmarkRow(
-                **row | {key: Ratio(**row[key]) for key in ("ratio", "control") if row[key]}
-            )
-            for row in data["benchmarks"]
-        ]
-        data["figures"] = [FigureRow(**row) for row in data.get("figures", ())]
-        return CaseResult(**data)
+        yield data
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise SetupError(f"{path}: not a result file ({type(error).__name__}: {error})") from None
+
+
+def _from_json(content: dict[str, Any]) -> CaseResult:
+    data = {key: value for key, value in content.items() if key not in ("format", "recorded")}
+    data["machine"] = Machine(**data["machine"])
+    data["checks"] = [CheckRow(**row) for row in data["checks"]]
+    data["benchmarks"] = [
+        BenchmarkRow(**row | {key: Ratio(**row[key]) for key in ("ratio", "control") if row[key]})
+        for row in data["benchmarks"]
+    ]
+    data["figures"] = [FigureRow(**row) for row in data.get("figures", ())]
+    return CaseResult(**data)

@@ -29,9 +29,9 @@ def show(columns: Sequence[str], sections: Sequence[Sequence[Sequence[str]]]) ->
     for column in columns:
         table.add_column(column, overflow="fold")
     for rows in sections:
-        for cells in rows:
+        for row in rows:
             # Text, so that brackets in a log line or a claim are not read as markup.
-            table.add_row(*(Text(cell, style=_STYLES.get(cell, "")) for cell in cells))
+            table.add_row(*(Text(cell, style=_STYLES.get(cell, "")) for cell in row))
         table.add_section()
     console = Console()
     if not console.is_terminal:
@@ -64,17 +64,17 @@ def _section(result: CaseResult, recorded: Recorded | None) -> Iterator[list[str
     for row in result.rows:
         old = on_gpu.get((row.name, row.arm))
         if row.verdict != NEEDS_GPU or old is None:
-            yield [case, row.title, row.device, *_cells(row), row.verdict]
+            yield [case, row.title, row.device, *cells(row), row.verdict]
             case = ""
         if old and recorded:
             verdict = f"recorded: {'stale' if recorded.stale else old.verdict}"
             if row.verdict == NEEDS_GPU:
                 verdict = f"{NEEDS_GPU}; {verdict}"
-            yield [case, row.title, old.device, *_cells(old), verdict]
+            yield [case, row.title, old.device, *cells(old), verdict]
             case = ""
 
 
-def _cells(row: Row) -> list[str]:
+def cells(row: Row) -> list[str]:
     original = patched = "-"
     if isinstance(row, CheckRow):
         if row.original_runs:
@@ -88,13 +88,13 @@ def _cells(row: Row) -> list[str]:
     elif isinstance(row, BenchmarkRow) and row.ratio:
         rate = statistics.geometric_mean(row.throughput["original"])
         original = f"{rate:,.{0 if rate >= 100 else 2}f} {row.unit}/s"
-        patched = _ratio(row.ratio)
+        patched = describe_ratio(row.ratio)
     elif isinstance(row, FigureRow) and row.value is not None:
         patched = f"{row.value:.3g} {row.unit}"
     return [original, patched, row.evidence, row.outcome]
 
 
-def _ratio(ratio: Ratio) -> str:
+def describe_ratio(ratio: Ratio) -> str:
     return f"{ratio.mean:.3f}× ({ratio.lower:.3f}–{ratio.upper:.3f})"
 
 
@@ -114,7 +114,7 @@ def _notes(result: CaseResult, recorded: Recorded | None, logs: Path) -> Iterato
             yield f"  {row.title}: {row.workload}"
             yield (
                 f"    {len(row.throughput['original'])} pairs, target {row.target:g}×; "
-                f"control, original against original: {_ratio(row.control)}"
+                f"control, original against original: {describe_ratio(row.control)}"
             )
             if row.verdict == "inconclusive":
                 yield "    the bounds span the target: raise --pairs or --seconds"

@@ -7,6 +7,7 @@ import pytest
 
 from trainmend import results, throughput
 from trainmend.project import Project
+from trainmend.reporting import docs, sources
 
 PROJECT = Project.find()
 CASES = {case.name: case for case in PROJECT.cases()}
@@ -30,3 +31,13 @@ def test_a_recorded_result_opens_whole_and_follows_from_its_figures(path):
         verdict, mean = row.verdict, row.ratio.mean
         throughput.judge(row)
         assert (row.verdict, row.ratio.mean) == (verdict, pytest.approx(mean))
+
+
+def test_no_recorded_result_is_stale():
+    found = sources.load(PROJECT, PROJECT.results)
+    assert not [each.result.case for each in found if each.stale], "record these again on a GPU"
+
+
+def test_the_figures_in_the_docs_are_those_of_the_results():
+    outdated = docs.outdated(PROJECT.root, sources.load(PROJECT, PROJECT.results))
+    assert not [*outdated], "run `trainmend report --docs`"

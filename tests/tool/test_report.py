@@ -1,0 +1,101 @@
+"""`trainmend report`: the Markdown, the page, the plot and the figures in the docs."""
+
+import json
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import pytest
+
+HOSTILE = "<script>x</script> | [a](b) & *c*"
+
+
+def parsed(path):
+    tags, text, parser = [], [], HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
+    parser.handle_data = text.append
+    parser.feed(path.read_text())
+    return tags, "".join(text)
+
+
+@pytest.fixture
+def result(toy):
+    """A run whose patched arm is twice as fast, in half the memory."""
+    toy.reproduce(f"print({HOSTILE!r}); print('mean is', toy.mean([]))")
+    toy.benchmark("block['seconds'] = 0.5")
+    found = toy.result()
+    found["benchmarks"][0]["peak_bytes"] = {"original": 4 * 2**30, "patched": 2 * 2**30}
+    return found
+
+
+def record(toy, result, **changes):
+    content = {key: value for key, value in result.items() if key not in ("recorded", "log_folder")}
+    (toy.root / "bench/results").mkdir(exist_ok=True)
+    (toy.root / "bench/results/empty-mean.json").write_text(json.dumps(content | changes))
+
+
+def test_a_run_gives_a_table_and_a_page_with_both_logs(toy, result):
+    table = toy.run("report", result["log_folder"], "--html", "page.html")
+    assert "| empty-mean | empty | cpu | fault in 1/1 | fault in 0/1 |" in table
+    assert "| 100 items/s | 2.000× (2.000–2.000) |" in table
+
+    tags, text = parsed(toy.root / "page.html")
+    assert text.count(f"\n{HOSTILE}\n") == 2
+    assert "ZeroDivisionError" in text
+    assert "mean is 0" in text
+    assert not [tag for tag, given in tags if tag == "script" or {"src", "href"} & given.keys()]
+
+
+def test_a_results_words_stay_text_and_it_cannot_name_other_files(toy, result):
+    (toy.root / "x.original.1.log").write_text("\nprivate")
+    result["checks"][0] |= {"name": HOSTILE, "logs": ["../../x.original.1.log"]}
+    result["benchmarks"][0]["name"] = HOSTILE
+    record(toy, result)
+    table = toy.run("report", "--html", "page.html", "--plot", "plot.svg")
+    assert r"| \<script>x\</script> \| \[a\](b) \& \*c\* |" in table
+    tags, text = parsed(toy.root / "page.html")
+    assert "script" not in dict(tags)
+    assert "private" not in text
+    assert "ZeroDivisionError" in text
+    assert HOSTILE in "".join(ElementTree.parse(toy.root / "plot.svg").getroot().itertext())
+
+
+def test_the_plot_is_to_scale(toy, result):
+    record(toy, result)
+    toy.run("report", "--plot", "plot.svg")
+    svg = ElementTree.parse(toy.root / "plot.svg")
+    places = {text.text: text.get("x") for text in svg.findall("{*}text")}
+    assert svg.find("{*}circle").get("cx") == places["2×"]
+    _, original, patched = (float(bar.get("width")) for bar in svg.findall("{*}rect"))
+    assert original == 2 * patched
+
+
+def test_a_changed_patch_reads_stale(toy, result):
+    record(toy, result, patches={})
+    assert toy.run("report").count("| stale |") == 2
+
+
+def test_the_docs_get_their_figures_and_keep_the_rest(toy, result):
+    record(toy, result)
+    (readme := toy.root / "README.md").write_text(
+        "It is <!-- result: empty-mean speed -->9×<!-- end --> as fast.\n"
+        "<!-- result: empty-mean -->\nold\n<!-- end -->\n<!-- result: other --><!-- end -->\n"
+    )
+    toy.run("report", "--docs")
+    text = readme.read_text()
+    assert text.startswith("It is <!-- result: empty-mean speed -->2.00×<!-- end --> as fast.\n")
+    assert "Peak memory 4.0 GiB, and 2.0 patched." in text
+    assert "No GPU result is recorded." in text
+    assert "old" not in text
+    toy.run("report", "--docs")
+    assert readme.read_text() == text
+
+    readme.write_text(broken := "<!-- result: empty-mean -->\nprose\n" + text)
+    assert "has no <!-- end -->" in toy.run("report", "--docs", status=2)
+    assert readme.read_text() == broken
+
+
+def test_bad_input_is_named(toy):
+    assert "holds no results" in toy.run("report", "nowhere", status=2)
+    assert "must end in .svg" in toy.run("report", "--plot", "a.png", status=2)
+    (toy.root / "results.json").write_text("[1]")
+    assert "results.json: not a result file" in toy.run("report", ".", status=2)
