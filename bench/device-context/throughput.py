@@ -1,0 +1,22 @@
+"""A function that is given only tensors: it makes a context, or asks for the device's."""
+
+import nvdiffrast.torch as dr
+import torch
+
+import harness
+import rendering
+
+TRIANGLES = 100_000
+
+arm = harness.start()
+rendering.load_extension()
+pos, tri = rendering.knot(TRIANGLES, arm.device)
+
+
+def render() -> torch.Tensor:
+    context = dr.device_context(pos) if arm.patched else dr.RasterizeCudaContext(pos.device)
+    rast: torch.Tensor = dr.rasterize(context, pos, tri, rendering.RESOLUTION)[0]
+    return rast
+
+
+rendering.time_renders(arm, f"{TRIANGLES:,} triangles", render)

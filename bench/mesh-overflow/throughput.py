@@ -1,0 +1,15 @@
+"""`rasterize` alone, so that nothing dilutes the cost, on a mesh large enough to be screened."""
+
+import nvdiffrast.torch as dr
+
+import harness
+import rendering
+
+TRIANGLES = 1_000_000
+
+arm = harness.start()
+rendering.load_extension()
+context, mesh = dr.RasterizeCudaContext(), rendering.knot(TRIANGLES, arm.device)
+rendering.time_renders(
+    arm, f"{TRIANGLES:,} triangles", lambda: dr.rasterize(context, *mesh, rendering.RESOLUTION)[0]
+)
