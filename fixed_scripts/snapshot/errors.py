@@ -1,0 +1,5 @@
+"""Why a snapshot is skipped."""
+
+
+class MeshError(Exception):
+    """This mesh cannot be drawn, though the next one may."""
