@@ -82,7 +82,7 @@ class Checkpoints:
         version = content.get("format") if isinstance(content, dict) else None
         if version != FORMAT:
             raise InputError(f"{path} has format {version}; this release reads format {FORMAT}")
-        for key, then, now in _differences(content["config"], self.config):
+        for key, then, now in differences(content["config"], self.config):
             raise InputError(
                 f"{path} comes from another configuration: `{key}` was {then!r}, and is now "
                 f"{now!r}. Change it back to resume, or use another output folder."
@@ -132,9 +132,9 @@ def find_damage(path: Path) -> str:
     return f"wrong checksum for {entry}" if entry else ""
 
 
-def _differences(then: Any, now: Any, key: str = "") -> Iterator[tuple[str, Any, Any]]:
+def differences(then: Any, now: Any, key: str = "") -> Iterator[tuple[str, Any, Any]]:
     if isinstance(then, Mapping) and isinstance(now, Mapping):
         for name in dict.fromkeys([*then, *now]):
-            yield from _differences(then.get(name), now.get(name), f"{key}.{name}".lstrip("."))
+            yield from differences(then.get(name), now.get(name), f"{key}.{name}".lstrip("."))
     elif then != now:
         yield key, then, now

@@ -30,6 +30,10 @@ class Entry:
             raise InputError(f"{path}: {error.strerror}") from None
         except UnicodeDecodeError:
             raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+        except json.JSONDecodeError as error:
+            line = error.doc.split("\n")[error.lineno - 1].strip()
+            found = f"it reads {line[:40]!r}" if error.doc.strip() else "the file is empty"
+            raise InputError(f"{path}: not valid JSON: {error}; {found}") from None
         except (RecursionError, ValueError) as error:
             raise InputError(f"{path}: not valid JSON: {error}") from None
         entry.table()
