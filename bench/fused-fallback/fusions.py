@@ -37,7 +37,8 @@ def softmax(x: Tensor) -> tuple[Tensor, Tensor]:
 def gradient_accumulation(x: Tensor) -> tuple[Tensor, Tensor]:
     config = configure(x.size(-1), gradient_accumulation_fusion=True)
     layer = ColumnParallelLinear(x.size(-1), 8, config=config, init_method=config.init_method)
-    layer.to(x.device).weight.main_grad = torch.ones_like(layer.weight)
+    layer.to(x.device)
+    layer.weight.main_grad = torch.ones_like(layer.weight)
     layer(x)[0].square().sum().backward()
     (expected,) = torch.autograd.grad((x @ layer.weight.t()).square().sum(), layer.weight)
     return layer.weight.main_grad, 1 + expected
