@@ -1,0 +1,1 @@
+"""Masked-LM training through Trainer: its files, tokens, model, launchers and checkpoints."""

@@ -1,0 +1,152 @@
+"""Trainer's arguments, with those that transformers' run_mlm.py takes for the model and data."""
+
+import argparse
+import dataclasses
+import json
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from transformers import HfArgumentParser, TrainingArguments
+
+from fixed_scripts.common import flags
+from fixed_scripts.common.errors import InputError
+from fixed_scripts.common.jsonfile import Entry
+from fixed_scripts.common.ranks import Ranks
+from fixed_scripts.mlm import demo, records, zero
+
+_REFUSED = {
+    "enable_jit_checkpoint": "SIGTERM saves a checkpoint already",
+    "ignore_data_skip": "a resumed run finds its place without reading what it skips",
+    "push_to_hub": "upload the finished model with `hf upload`",
+    "save_on_each_node": "every rank must see one output folder",
+    "save_only_model": "a run cannot resume without its optimizer",
+}
+_COUNTS = (
+    "gradient_accumulation_steps",
+    "per_device_eval_batch_size",
+    "per_device_train_batch_size",
+)
+
+
+def parse(argv: Sequence[str], description: str | None) -> argparse.Namespace:
+    parser = HfArgumentParser(
+        TrainingArguments,
+        prog="python -m fixed_scripts.train_mlm",
+        usage="%(prog)s --train_file FILE --output_dir DIR (--model_name_or_path NAME | "
+        "--model_type TYPE --tokenizer_name NAME) [options]",
+        description=description,
+        formatter_class=argparse.HelpFormatter,
+        allow_abbrev=False,
+    )
+    _add_model_flags(parser.add_argument_group("model").add_argument)
+    _add_data_flags(parser.add_argument_group("data").add_argument)
+    flags.add(parser)
+    options: argparse.Namespace = parser.parse_args([*demo.FLAGS * ("--demo" in argv), *argv])
+
+    if not (options.train_file and options.output_dir):
+        parser.error("--train_file and --output_dir are required")
+    if options.demo and options.train_file != demo.TRAIN_FILE:
+        parser.error("--demo makes its own --train_file")
+    if not options.model_name_or_path and not (
+        options.tokenizer_name and (options.model_type or options.config_name)
+    ):
+        parser.error(
+            "give --model_name_or_path, or for a new model --tokenizer_name with --model_type or "
+            "--config_name"
+        )
+    for name, reason in _REFUSED.items():
+        if getattr(options, name, False):
+            parser.error(f"--{name} is not supported: {reason}")
+    if order(options) == "batch_rebalance":
+        parser.error("--train_sampling_strategy batch_rebalance is not supported")
+    for name in _COUNTS:
+        if getattr(options, name) < 1:
+            parser.error(f"--{name} must be at least 1")
+    if not (options.max_steps > 0 or (options.max_steps < 0 < options.num_train_epochs < 1e9)):
+        parser.error("--max_steps or --num_train_epochs must be above 0")
+    if not 0 <= options.seed < 2**32:
+        parser.error("--seed must be from 0 to 2**32 - 1")
+    return options
+
+
+def order(options: argparse.Namespace) -> str:
+    """transformers 5 turned one flag into a choice."""
+    by_length = "group_by_length" if getattr(options, "group_by_length", False) else "random"
+    return getattr(options, "train_sampling_strategy", by_length)
+
+
+def for_trainer(options: argparse.Namespace, ranks: Ranks) -> Any:
+    fields = dataclasses.fields(TrainingArguments)
+    values = {field.name: getattr(options, field.name) for field in fields if field.init}
+    values |= {"do_train": True, "remove_unused_columns": False}
+    values["report_to"] = values["report_to"] or "none"
+    values["save_total_limit"] = None  # Folders prunes, and only once the new one is whole
+    # Without it, accelerate lets each CPU rank train alone; with it, it ignores DeepSpeed.
+    values["use_cpu"] = ranks.device.type == "cpu" and not options.deepspeed
+    if ranks.device.type == "cpu":
+        values["dataloader_pin_memory"] = False
+    if values["use_cpu"] and ranks.size > 1:
+        values["ddp_backend"] = "gloo"
+        # Its own choice, cpu:0, is one that Trainer cannot load the optimizer to.
+        os.environ["ACCELERATE_TORCH_DEVICE"] = "cpu"
+    try:
+        if options.deepspeed:
+            values["deepspeed"] = zero.load_config(Path(options.deepspeed))
+            values["accelerator_config"] = _table(options.accelerator_config) | zero.start(ranks)
+        return TrainingArguments(**values)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Trainer refuses its arguments: {error}") from None
+
+
+def _table(text: str | None) -> dict[str, Any]:
+    if not text:
+        return {}
+    return dict(json.loads(text)) if text.startswith("{") else Entry.load(Path(text)).table()
+
+
+def _add_model_flags(add: Callable[..., object]) -> None:
+    add("--model_name_or_path", metavar="NAME", help="a pretrained model's folder or hub name")
+    add("--model_type", metavar="TYPE", help="makes a new model, such as esm or bert")
+    add("--config_name", metavar="NAME", help="a config's file, folder or hub name")
+    add("--config_overrides", metavar="KEY=VALUE,…", help="changes to the config")
+    add("--tokenizer_name", metavar="NAME", help="a folder, a hub name or an ESM vocabulary file")
+    add(
+        "--resize_embeddings", action="store_true", help="grow a pretrained table that is too small"
+    )
+    add("--model_revision", default="main", metavar="NAME", help="the hub's branch or commit")
+    add("--cache_dir", metavar="DIR", help="where downloads are kept")
+    add("--trust_remote_code", action="store_true", help="run the code that comes with the model")
+
+
+def _add_data_flags(add: Callable[..., object]) -> None:
+    count = {"type": _number(int, 1, 2**62), "metavar": "N"}
+    add("--train_file", type=Path, metavar="FILE", help="FASTA, text or CSV, compressed or not")
+    add("--validation_file", type=Path, metavar="FILE")
+    add(
+        "--validation_split_percentage",
+        type=_number(float, 0, 99),
+        default=5,
+        metavar="P",
+        help="held out for evaluation if there is no validation file (default: 5)",
+    )
+    add("--file_format", choices=records.FORMATS, help="default: by the name and the first line")
+    add("--text_column", metavar="NAME", help="of a CSV file (default: text, sequence or seq)")
+    add("--line_by_line", action="store_true", help="do not pack a text file's lines together")
+    add("--kmer", type=_number(int, 1, 12), metavar="K", help="put a space after every K letters")
+    add("--max_seq_length", **count, help="default: what the model takes, up to 1024")
+    add("--pad_to_max_length", action="store_true", help="give every batch the same shape")
+    add("--mlm_probability", type=_number(float, 0.001, 1), default=0.15, metavar="P")
+    add("--max_train_samples", **count)
+    add("--max_eval_samples", **count)
+    add("--preprocessing_num_workers", type=_number(int, 0, 1024), default=0, metavar="N")
+
+
+def _number(kind: Callable[[str], float], least: float, most: float) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not least <= (value := kind(text)) <= most:
+            raise argparse.ArgumentTypeError(f"must be from {least:g} to {most:g}, not {text}")
+        return value
+
+    return number

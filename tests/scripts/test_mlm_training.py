@@ -1,0 +1,167 @@
+"""train_mlm's model, batches and flags."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from transformers import AutoModelForMaskedLM, AutoTokenizer
+
+from fixed_scripts.common.errors import InputError
+from fixed_scripts.mlm import batches, mpi, vocabulary, zero
+from maisi_job import assert_identical
+from mlm_job import FILE_TOKENS, MlmJob
+
+TABLE = "esm.embeddings.word_embeddings.weight"
+
+
+@pytest.fixture
+def job(tmp_path):
+    return MlmJob(tmp_path)
+
+
+def test_a_new_model_is_sized_to_fit_learns_and_loads_in_transformers(job, caplog):
+    job.train("--max_steps=80", "--validation_file", job.data)
+    assert "highest id is 260, but the embedding table has 260 rows ('<eos>' is 260)" in caplog.text
+    assert job.metrics()["eval_loss"] < np.log(FILE_TOKENS) / 2
+
+    model = AutoModelForMaskedLM.from_pretrained(job.output)
+    inputs = AutoTokenizer.from_pretrained(job.output)("AAAAAAAC", return_tensors="pt")
+    assert inputs["input_ids"].tolist() == [[3, 4, 5, 260]]
+    assert model(**inputs).logits.shape == (1, 4, 261)
+
+
+def test_a_table_that_was_padded_on_purpose_stays(job):
+    assert len(job.train("--config_overrides=vocab_size=320")[TABLE]) == 320
+
+
+@pytest.mark.parametrize("tied", [True, False])
+def test_a_pretrained_table_is_refused_with_the_remedy_which_keeps_its_rows(job, tied):
+    before = job.start_from_pretrained(tie_word_embeddings=tied).state_dict()
+    with pytest.raises(InputError, match=r"'<eos>' is 260.*--resize_embeddings .* 261 rows"):
+        job.train()
+    assert not job.output.exists()
+
+    job.train("--resize_embeddings", "--learning_rate=0")
+    after = AutoModelForMaskedLM.from_pretrained(job.output).state_dict()
+    for name in (TABLE, "lm_head.bias", "lm_head.decoder.weight"):
+        assert len(after[name]) == FILE_TOKENS + 1
+        assert_identical(after[name][:-1], before[name])
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--max_seq_length=33", "position table holds 32 tokens"),
+        ("--max_seq_length=2", "leaves no room"),
+        ("--config_overrides=hiden_size=8", "'hiden_size=8' is not KEY=VALUE"),
+        ("--config_overrides=hidden_size=15", "not a multiple"),
+        ("--train_file=absent.fa", "absent.fa: No such file"),
+        ("--deepspeed=absent.json", "absent.json: No such file"),
+        ("--do_eval --validation_split_percentage=0", "give a --validation_file"),
+        ("--dataloader_drop_last --gradient_accumulation_steps=3", "a step takes 12 examples"),
+        ("--load_best_model_at_end", "Trainer refuses its arguments"),
+        ("--resume_from_checkpoint=absent", "no trainer_state.json"),
+    ],
+)
+def test_bad_input_is_refused_before_the_first_step(job, flags, cause):
+    with pytest.raises(InputError, match=cause):
+        job.train(*flags.split())
+    assert not job.saved_steps()
+
+
+@pytest.mark.parametrize("flag", ["--save_only_model", "--max_steps=0", "--mlm_probability=15"])
+def test_a_flag_that_cannot_work_is_named(job, flag, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        job.train(flag)
+    assert flag.partition("=")[0] in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_a_config_as_people_type_it_gives_the_same_model(job, tmp_path):
+    typed = MlmJob(tmp_path / "typed")
+    content = json.loads(typed.config.read_text()) | {"model_type": "ESM ", "hidden_size": 16.0}
+    typed.config.write_text(json.dumps(content), encoding="utf-8-sig")
+    expected = job.train("--config_overrides=hidden_dropout_prob=0.0")
+    assert_identical(typed.train("--config_overrides=hidden_dropout_prob=0"), expected)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"), [("hidden_dropout_prob", None), ("layer_norm_eps", float("nan"))]
+)
+def test_a_config_value_that_would_fail_in_the_first_step_is_named(job, key, value):
+    job.config.write_text(json.dumps(json.loads(job.config.read_text()) | {key: value}))
+    with pytest.raises(InputError, match=f"config.json: `{key}` must be a finite number"):
+        job.train()
+
+
+def test_deepspeeds_file_follows_the_flags_and_gathers_the_weights(tmp_path):
+    path = tmp_path / "zero.json"
+    path.write_text('{"train_batch_size": "Auto", "zero_optimization": {"stage": 3.0}}')
+    config = zero.load_config(path)
+    assert config.pop("zero_optimization")["stage3_gather_16bit_weights_on_model_save"]
+    assert [*config.values()] == ["auto"] * 4
+
+    path.write_text('{"zero_optimization": {"stage": "3"}}')
+    with pytest.raises(InputError, match=r"`zero_optimization\.stage` must be the number"):
+        zero.load_config(path)
+
+
+def test_the_longest_sequence_that_is_allowed_fits_the_position_table(job):
+    job.data.write_text(">long\n" + "ACGT" * 100)
+    job.train("--max_seq_length=32", "--pad_to_max_length")
+    assert job.saved_steps() == [7]
+
+
+def test_a_model_with_no_checkpoint_beside_it_is_not_overwritten(job):
+    job.start_from_pretrained()
+    with pytest.raises(InputError, match="training would overwrite it"):
+        job.train("--resize_embeddings", "--output_dir", job.folder / "pretrained")
+
+
+@given(st.integers(1, 300), st.integers(0, 2**63))
+def test_an_epoch_visits_each_example_once(count, key):
+    assert sorted(batches.shuffled(i, count, key) for i in range(count)) == [*range(count)]
+
+
+def test_epochs_differ_in_order():
+    orders = [tuple(batches.shuffled(i, 50, key) for i in range(50)) for key in range(5)]
+    assert len({*orders, tuple(range(50))}) == 6
+
+
+def test_masks_follow_berts_recipe_and_spare_special_tokens(job):
+    words = vocabulary.Vocabulary(vocabulary.from_file(job.vocabulary))
+    rows = [(np.full(1000, 9), seed) for seed in range(100)]
+    batch = batches.Masker(words, 0.15)([*rows, (np.array([0, 9]), 0)])
+    inputs, chosen = batch["input_ids"], batch["labels"] != batches.IGNORED
+
+    assert batch["labels"][chosen].unique().tolist() == [9]
+    assert chosen[:-1].float().mean() == pytest.approx(0.15, abs=0.005)
+    assert (inputs[chosen] == words.mask).float().mean() == pytest.approx(0.8, abs=0.015)
+    assert (inputs[chosen] == 9).float().mean() == pytest.approx(0.1, abs=0.01)
+    assert not torch.isin(inputs[chosen], torch.tensor([0, 1, 3, 260])).any()
+    assert chosen[-1].nonzero().tolist() == [[2]]
+    assert batch["attention_mask"][-1].sum() == 4
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        [f"OMPI_COMM_WORLD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE")],
+        ["PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"],
+    ],
+)
+def test_mpirun_on_several_nodes_needs_the_first_nodes_name(names):
+    env = dict(zip(names, "3412", strict=True))
+    with pytest.raises(InputError, match="MASTER_ADDR"):
+        mpi.torchrun_variables(env)
+    assert mpi.torchrun_variables(env | {"MASTER_ADDR": "node0"}) == {
+        "RANK": "3",
+        "WORLD_SIZE": "4",
+        "LOCAL_RANK": "1",
+        "LOCAL_WORLD_SIZE": "2",
+        "MASTER_ADDR": "node0",
+        "MASTER_PORT": "29500",
+    }
+    assert mpi.torchrun_variables(env | {"RANK": "0"}) == {}
