@@ -1,5 +1,6 @@
 """Thin sessions: the work is done by `trainmend`. Arguments after `--` are passed on."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -46,6 +47,23 @@ def tests(session: nox.Session) -> None:
     """Test the tool, and the patches on the real libraries."""
     install(session, "test")
     session.run("pytest", *session.posargs)
+
+
+@nox.session
+def deepspeed(session: nox.Session) -> None:
+    """On two CPU ranks under mpirun and ZeRO, a plain Trainer script fails and train_mlm trains."""
+    install(session, "launchers")
+    path = os.environ["PATH"]
+    if not shutil.which("mpirun"):
+        prefix = Path(session.virtualenv.location, "openmpi")
+        path += f"{os.pathsep}{prefix / 'bin'}"
+        if not (prefix / "bin/mpirun").exists():
+            conda = next(filter(shutil.which, ["micromamba", "mamba", "conda"]), None)
+            if not conda:
+                session.error("it needs mpirun (`apt-get install openmpi-bin`), or conda to get it")
+            where = ["--prefix", str(prefix), "--override-channels", "--channel", "conda-forge"]
+            session.run(conda, "create", "--yes", *where, "openmpi", external=True, silent=True)
+    session.run("pytest", "tests/launchers/under_mpirun.py", *session.posargs, env={"PATH": path})
 
 
 @nox.session
