@@ -1,12 +1,13 @@
 """Reading text as people save it, and writing files whole or not at all."""
 
 import codecs
+import glob
 import hashlib
 import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from trainmend.errors import SetupError
 
@@ -29,6 +30,11 @@ def read_text(path: Path) -> str:
         return read_bytes(path).decode().replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         raise SetupError(f"{path}: not UTF-8 text (byte {error.start}); save it as UTF-8") from None
+
+
+def stays_inside(name: str) -> bool:
+    """Whether a relative path from a file's contents keeps to the folder that it is joined to."""
+    return not name.startswith("/") and ".." not in PurePosixPath(name).parts
 
 
 def sha256(path: Path) -> str:
@@ -56,6 +62,12 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def remove_scratch(path: Path) -> None:
+    """Clears away what `replacing` leaves if its process is killed."""
+    for scratch in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.part"):
+        scratch.unlink()
 
 
 def write_bytes(path: Path, data: bytes) -> None:

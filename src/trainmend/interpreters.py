@@ -1,11 +1,11 @@
-"""Finds the Python whose torch the arms will share."""
+"""Asks a Python what it has, and finds the one whose torch the arms will share."""
 
 import json
 import os
 import shutil
 import sys
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.version import Version
@@ -26,25 +26,45 @@ class Interpreter:
     """Its torch's version; empty if it has none."""
     cuda: str
     """The CUDA version that its torch was built for; empty for a CPU build."""
+    origins: dict[str, str] = field(default_factory=dict)
+    """Of the modules asked about, the file of each that it can import."""
+    libraries: list[str] = field(default_factory=list)
+    """Of the shared libraries asked about, those that it can load."""
 
     @property
     def is_supported(self) -> bool:
         return Version(self.version.rstrip("+")) >= OLDEST
 
     def site_of(self, module: str) -> Path:
-        top = module.partition(".")[0]
         for entry in self.search_path:
-            if (Path(entry) / top / "__init__.py").is_file():
+            if Path(entry, *module.split("."), "__init__.py").is_file():
                 return Path(entry)
-        raise SetupError(f"{self.executable} has no {top} installed")
+        raise SetupError(f"{self.executable} has no {module} installed")
 
 
-def inspect(python: str | Path, *, isolated: bool = False) -> Interpreter:
+def locate(requested: str) -> Path:
+    """A program by its name or path, or the one of an environment's folder."""
+    found = shutil.which(requested) or shutil.which(Path(requested, "bin", "python").absolute())
+    if not found:
+        raise SetupError(f"--python {requested}: no such program")
+    return Path(found).absolute()
+
+
+def inspect(
+    python: str | Path,
+    *,
+    isolated: bool = False,
+    modules: Sequence[str] = (),
+    libraries: Sequence[str] = (),
+) -> Interpreter:
     """`isolated` hides PYTHONPATH, as it is hidden from the arms."""
     source = Path(__file__).with_name("probe.py").read_bytes()
-    command = [python, "-E", "-"] if isolated else [python, "-"]
+    questions = json.dumps({"modules": modules, "libraries": libraries})
+    command = [python, "-BE" if isolated else "-B", "-", questions]
     # From the file system's root, so that nothing in the current folder shadows a module.
-    finished = processes.run(command, stdin=source, cwd=Path(os.sep), timeout=120)
+    finished = processes.run(
+        command, stdin=source, env=_environment(), cwd=Path(os.sep), timeout=120
+    )
     try:
         return Interpreter(**json.loads(finished.stdout.splitlines()[-1]))
     except (IndexError, TypeError, ValueError):
@@ -55,9 +75,7 @@ def inspect(python: str | Path, *, isolated: bool = False) -> Interpreter:
 def choose(requested: str | None) -> Interpreter:
     """The requested Python, else the first with a CUDA torch, else the one running the tool."""
     if requested:
-        if not (found := shutil.which(requested)):
-            raise SetupError(f"--python {requested}: no such program")
-        interpreter = inspect(Path(found).absolute())
+        interpreter = inspect(locate(requested))
         if not interpreter.is_supported:
             raise SetupError(f"{requested} is Python {interpreter.version}; {OLDEST} is the oldest")
         return interpreter
@@ -75,6 +93,14 @@ def choose(requested: str | None) -> Interpreter:
         if other.cuda:
             progress.say(f"passing over the CUDA torch of {python}: it needs Python {OLDEST}+")
     return own
+
+
+def _environment() -> dict[str, str]:
+    """A relative PYTHONPATH must mean what it means here, or another copy would be found."""
+    if not (path := os.environ.get("PYTHONPATH")):
+        return dict(os.environ)
+    entries = (str(Path(entry).absolute()) for entry in path.split(os.pathsep))
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(entries)}
 
 
 def _on_path() -> Iterator[Path]:

@@ -1,12 +1,12 @@
-"""The only module that applies patches. It uses git, which never applies with fuzz."""
+"""The only module that applies patches. It never applies with fuzz."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from trainmend import processes
+from trainmend import files, hunks, processes
 from trainmend.errors import SetupError
-from trainmend.series import Patch
+from trainmend.series import Diff, Patch
 
 _IDENTITY = {
     f"GIT_{role}_{field}": value
@@ -47,6 +47,46 @@ def apply(patches: Sequence[Patch], tree: Path, base: str, *, commit: bool = Fal
         for name, content in _read(tree, patch.touched).items():
             if content == before[name]:
                 raise SetupError(f"{patch.path} names {name} but left it unchanged in {base}")
+
+
+def applied(
+    patches: Sequence[Patch], originals: Mapping[str, bytes], base: str
+) -> dict[str, bytes]:
+    """The files that the series changes or adds. It needs no git, which a container may lack."""
+    contents: dict[str, bytes] = {}
+    for patch in patches:
+        for diff in patch.diffs:
+            before = b"" if diff.is_new else contents.get(diff.name, originals.get(diff.name))
+            try:
+                contents[diff.name] = _edited(before, diff)
+            except SetupError as error:
+                raise SetupError(f"{patch.path} does not apply to {base}: {error}") from None
+    return contents
+
+
+def apply_what_fits(patches: Sequence[Patch], tree: Path) -> None:
+    """Leaves each hunk that does not fit in NAME.rej, for a person to place."""
+    for diff in (diff for patch in patches for diff in patch.diffs):
+        try:
+            git(tree, "apply", "--reject", "--whitespace=nowarn", stdin=diff.data)
+        except SetupError:
+            if not (reject := tree / f"{diff.name}.rej").exists():  # the whole file has moved
+                files.write_bytes(reject, diff.data)
+
+
+def _edited(before: bytes | None, diff: Diff) -> bytes:
+    if before is None:
+        raise SetupError(f"it has no {diff.name}")
+    lines, done = hunks.split_lines(before), 0
+    after: list[bytes] = []
+    for hunk in hunks.parse(diff):
+        # git would take the nearest of several places; in another release, that is a guess.
+        if len(places := hunk.places(lines, done)) != 1:
+            where = f"in {len(places)} places" if places else "nowhere"
+            raise SetupError(f"the hunk for line {hunk.start + 1} of {diff.name} matches {where}")
+        after += [*lines[done : places[0]], *hunk.new]
+        done = places[0] + len(hunk.old)
+    return b"".join([*after, *lines[done:]])
 
 
 def _read(tree: Path, names: Sequence[str]) -> dict[str, bytes | None]:

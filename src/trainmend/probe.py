@@ -1,11 +1,10 @@
 """A script that prints facts about the interpreter that runs it, as one line of JSON.
 
-It runs under the user's interpreters, so it needs nothing but the standard library.
+It runs under the user's interpreters, so it needs nothing but the standard library of Python 3.8.
 """
 
 import contextlib
 import importlib.metadata
-import importlib.util
 import json
 import platform
 import runpy
@@ -14,11 +13,32 @@ import sysconfig
 from pathlib import Path
 
 
-def describe() -> "dict[str, object]":
+def origin(module: str) -> str:
+    """The file that `import module` would run, found without importing its parents."""
+    parts, path, spec = module.split("."), None, None
+    for count in range(1, len(parts) + 1):
+        name = ".".join(parts[:count])
+        finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
+        spec = next(filter(None, (finder.find_spec(name, path) for finder in finders)), None)
+        if spec is None:
+            return ""
+        path = list(spec.submodule_search_locations or ())
+    return str(Path(spec.origin).absolute()) if spec and spec.origin else ""
+
+
+def can_load(library: str) -> bool:
+    try:
+        importlib.import_module("ctypes").CDLL(library)
+    except (ImportError, OSError):
+        return False
+    return True
+
+
+def describe(modules: "list[str]", libraries: "list[str]") -> "dict[str, object]":
     stdlib = Path(sysconfig.get_paths()["stdlib"]).resolve()
     search_path = [
         str(Path(entry).absolute())
-        for entry in sys.path[1:]
+        for entry in sys.path
         if Path(entry).is_dir() and Path(entry).resolve() not in (stdlib, stdlib / "lib-dynload")
     ]
     distributions: dict[str, str] = {}
@@ -27,10 +47,13 @@ def describe() -> "dict[str, object]":
             distributions.setdefault(distribution.metadata["Name"].lower(), distribution.version)
 
     torch_version = cuda_version = ""
-    spec = importlib.util.find_spec("torch")
-    if spec and spec.origin:
-        built = runpy.run_path(str(Path(spec.origin).with_name("version.py")))
+    with contextlib.suppress(Exception):
+        built = runpy.run_path(str(Path(origin("torch")).with_name("version.py")))
         torch_version, cuda_version = built["__version__"], built.get("cuda") or ""
+    origins = {}
+    for module in modules:
+        with contextlib.suppress(Exception):
+            origins[module] = origin(module)
     return {
         "executable": sys.executable,
         "version": platform.python_version(),
@@ -38,8 +61,11 @@ def describe() -> "dict[str, object]":
         "distributions": distributions,
         "torch": torch_version,
         "cuda": cuda_version,
+        "origins": {module: path for module, path in origins.items() if path},
+        "libraries": [library for library in libraries if can_load(library)],
     }
 
 
 if __name__ == "__main__":
-    print(json.dumps(describe()))
+    sys.path[:] = filter(None, sys.path)  # the current folder is not the user's
+    print(json.dumps(describe(**json.loads(sys.argv[1]))))

@@ -21,38 +21,44 @@ class Registry:
     wheelhouse: Path | None = None
     """If given, the only source: nothing is asked of the network."""
 
-    def pip(self, goal: str, args: Sequence[str | Path], python: Path | None = None) -> None:
+    def pip(self, goal: str, args: Sequence[str | Path], python: Path | None = None) -> str:
         # These would send an install elsewhere, or show pip packages that an arm never sees.
         dropped = {"PIP_TARGET", "PIP_PREFIX", "PIP_USER", "PIP_REQUIRE_VIRTUALENV", "PYTHONPATH"}
+        dropped.add("PIP_QUIET")  # and this would hide what is read from its output
         env = {key: value for key, value in os.environ.items() if key not in dropped}
         command: list[str | Path] = [sys.executable, _pip_runner()]
         command += ["--python", python] if python else []
-        command += [*args, "--quiet", "--no-input", "--disable-pip-version-check"]
+        command += [*args, "--no-input", "--disable-pip-version-check"]
         if self.wheelhouse:
             command += ["--no-index", "--find-links", self.wheelhouse]
         finished = processes.run(command, env=env)
         if finished.status:
             lines = [line for line in finished.stderr.splitlines() if line.strip()]
             reasons = [line for line in lines if not line.startswith("WARNING")] or lines
+            # pip says which constraint is in the way on stdout alone.
+            reasons += (line for line in finished.stdout.splitlines() if "(constraint)" in line)
             detail = "".join(f"\n  {line[:300]}" for line in reasons[-12:])
             raise SetupError(f"cannot {goal}; pip says:{detail}\n{self._advice()}")
+        return finished.stdout
 
-    def fetch(self, release: Release, python: Path | None = None) -> Path:
+    def fetch(
+        self, release: Release, python: Path | None = None, options: Sequence[str] = ()
+    ) -> Path:
         """The release's wheel for that interpreter. Its hash is checked on every use."""
 
         def download(folder: Path) -> None:
             with progress.working(f"fetching {release.requirement}"):
-                self.download(release, folder, python=python)
+                self.download(release, folder, python=python, options=options)
 
-        inputs = [release.requirement, release.sha256]
-        if len(release.sha256) > 1:  # one wheel for each Python or platform
+        inputs = [release.requirement, release.sha256, *options]
+        if len(release.sha256) != 1 and not options:  # one wheel for each Python or platform
             inputs.append(str(python or sys.executable))
         folder = cache.folder("downloads", release.distribution, inputs, download)
         wheel = next(folder.glob("*.whl"))
-        if files.sha256(wheel) not in release.sha256:
+        if not release.accepts(files.sha256(wheel)):
             progress.say(f"{wheel} is damaged; fetching it again")
             wheel.unlink()
-            return self.fetch(release, python)
+            return self.fetch(release, python, options)
         return wheel
 
     def download(
@@ -69,7 +75,7 @@ class Registry:
             args = ["download", exact, "--no-deps", "--only-binary=:all:", "--dest", scratch]
             self.pip(f"get {release.requirement}", [*args, *options], python)
             wheel = next(Path(scratch).glob("*.whl"))
-            if (found := files.sha256(wheel)) not in release.sha256:
+            if not release.accepts(found := files.sha256(wheel)):
                 raise SetupError(
                     f"{wheel.name} from {self.wheelhouse or 'the registry'} has the wrong hash\n"
                     f"  pinned sha256: {', '.join(release.sha256)}\n"

@@ -1,10 +1,11 @@
 """Original and patched copies of a package, ready to go first on an interpreter's path."""
 
+import hashlib
 import shutil
 import zipfile
 from pathlib import Path, PurePosixPath
 
-from trainmend import cache, files, patching, progress
+from trainmend import cache, files, fitting, installs, patching, progress
 from trainmend.packages import Package
 
 
@@ -25,20 +26,20 @@ def patched(package: Package, wheel: Path) -> Path:
 
 def mirrored(package: Package, site: Path, *, patch: bool) -> Path:
     """Links to an installed package, with private copies of the files that its series touches."""
-    touched = sorted({name for entry in package.patches for name in entry.touched})
     top = package.module.partition(".")[0]
+    contents = installs.original_contents(package, site)
+    if patch:
+        version = installs.version_in(package, site)
+        contents |= fitting.fit(package, version, contents).contents
+    private = {*package.touched, *contents}
 
     def build(tree: Path) -> None:
-        _mirror(site, tree, PurePosixPath(top), touched)
-        if patch:
-            patching.apply(package.patches, tree, f"the {package.name} in {site}")
+        _mirror(site, tree, PurePosixPath(top), private)
+        for name, data in contents.items():
+            files.write_bytes(tree / name, data)
 
-    inputs = [
-        str(site),
-        (site / top).stat().st_mtime_ns,
-        {name: files.sha256(site / name) for name in touched if (site / name).exists()},
-        [entry.sha256 for entry in package.patches if patch],
-    ]
+    hashes = {name: hashlib.sha256(data).hexdigest() for name, data in contents.items()}
+    inputs = [str(site), (site / top).stat().st_mtime_ns, hashes]
     return cache.folder("trees", f"{package.name}-installed{'-patched' * patch}", inputs, build)
 
 
@@ -51,21 +52,21 @@ def copied(package: Path) -> Path:
     return cache.folder("trees", package.name, files.sha256_of_source(package), build)
 
 
-def unpack(wheel: Path, tree: Path) -> None:
+def unpack(wheel: Path, tree: Path, *, only_python: bool = False) -> None:
     with zipfile.ZipFile(wheel) as archive:
         for entry in archive.infolist():
+            if only_python and not entry.filename.endswith(".py"):
+                continue
             path = Path(archive.extract(entry, tree))
             if entry.external_attr >> 16 & 0o100:
                 path.chmod(path.stat().st_mode | 0o100)
 
 
-def _mirror(site: Path, tree: Path, name: PurePosixPath, touched: list[str]) -> None:
-    if str(name) in touched:
-        shutil.copyfile(site / name, tree / name)
-    elif any(name in PurePosixPath(path).parents for path in touched):
+def _mirror(site: Path, tree: Path, name: PurePosixPath, private: set[str]) -> None:
+    if any(name in PurePosixPath(path).parents for path in private):
         (tree / name).mkdir()
         for child in (site / name).iterdir():
             if child.name != "__pycache__":
-                _mirror(site, tree, name / child.name, touched)
-    else:
+                _mirror(site, tree, name / child.name, private)
+    elif str(name) not in private:
         (tree / name).symlink_to(site / name)

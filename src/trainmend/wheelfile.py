@@ -1,15 +1,11 @@
 """Writes a wheel whose bytes depend on its contents alone."""
 
-import base64
-import csv
-import hashlib
-import io
 import stat
 import zipfile
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from trainmend import files
+from trainmend import files, records
 
 _EPOCH = (1980, 1, 1, 0, 0, 0)
 _UNIX = 3
@@ -23,20 +19,12 @@ def write(
     dropped = {record_name, f"{record_name}.jws", f"{record_name}.p7s"}
     names = sorted(contents.keys() - dropped, key=lambda name: (name.startswith(dist_info), name))
 
-    record = io.StringIO()
-    rows = csv.writer(record, lineterminator="\n")
-    rows.writerows((name, _digest(contents[name]), len(contents[name])) for name in names)
-    rows.writerow((record_name, "", ""))
+    rows = {name: records.entry(contents[name]) for name in names} | {record_name: records.UNHASHED}
 
     with files.replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         for name in [*names, record_name]:
             entry = zipfile.ZipInfo(name, _EPOCH)
             entry.create_system = _UNIX
             entry.external_attr = (stat.S_IFREG | (0o755 if name in executable else 0o644)) << 16
-            data = record.getvalue().encode() if name == record_name else contents[name]
+            data = records.render(rows) if name == record_name else contents[name]
             archive.writestr(entry, data, zipfile.ZIP_DEFLATED, compresslevel=6)
-
-
-def _digest(data: bytes) -> str:
-    encoded = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=")
-    return f"sha256={encoded.decode()}"

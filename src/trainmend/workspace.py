@@ -3,10 +3,13 @@
 import json
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from trainmend import files, patching, series
+from packaging.version import Version
+
+from trainmend import files, installs, patching, series
 from trainmend.errors import SetupError
 from trainmend.packages import Package
 from trainmend.patching import git
@@ -16,7 +19,22 @@ BASE = "release"
 _STABLE_FORMAT = ("--unified=1", "--zero-commit", "--no-signature", "--no-numbered", "--no-renames")
 
 
+def folder_for(package: Package, root: Path, version: Version | None) -> Path:
+    if version == Version(package.release.version):
+        raise SetupError(f"{version} is the release of the series itself; leave out --release")
+    return root / "edit" / (f"{package.name}-{version}" if version else package.name)
+
+
 def create(package: Package, folder: Path, lay_out_release: Callable[[Path], None]) -> None:
+    with started(package, folder, lay_out_release) as tree:
+        patching.apply(package.patches, tree, package.release.requirement, commit=True)
+
+
+@contextmanager
+def started(
+    package: Package, folder: Path, lay_out_release: Callable[[Path], None]
+) -> Iterator[Path]:
+    """Yields a repository of the release, which becomes `folder` if the block succeeds."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}.") as scratch:
         tree = Path(scratch) / folder.name
@@ -25,9 +43,9 @@ def create(package: Package, folder: Path, lay_out_release: Callable[[Path], Non
         git(tree, "init", "--quiet", "--template=", "--initial-branch=series")
         files.write_bytes(tree / ".git/info/exclude", b"__pycache__/\n.*_cache/\n*~\n.*.sw?\n")
         git(tree, "add", "--all", "--force")
-        git(tree, "commit", "--quiet", "--message", package.release.requirement)
+        git(tree, "commit", "--quiet", "--message", folder.name)
         git(tree, "tag", BASE)
-        patching.apply(package.patches, tree, package.release.requirement, commit=True)
+        yield tree
         _remember(tree, package.patches)
         tree.rename(folder)
 
@@ -81,6 +99,10 @@ def copy_sources(package: Package, site: Path, tree: Path) -> None:
         target = tree / source.relative_to(site)
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, target)
+    for name in package.touched:
+        (tree / name).unlink(missing_ok=True)
+    for name, data in installs.original_contents(package, site).items():
+        files.write_bytes(tree / name, data)
 
 
 def _fold_edits(folder: Path, number: int | None) -> None:

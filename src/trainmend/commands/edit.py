@@ -3,13 +3,18 @@
 import argparse
 from pathlib import Path
 
-from trainmend import interpreters, progress, runtime, trees, workspace
+from packaging.version import Version
+
+from trainmend import catalogue, interpreters, porting, progress, runtime, trees, workspace
 from trainmend.commands import options
 from trainmend.project import Project
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("package", metavar="PKG")
+    parser.add_argument(
+        "--release", type=Version, metavar="VERSION", help="fit the hooks to that release"
+    )
     options.add_offline(parser)
 
 
@@ -17,11 +22,14 @@ def run(args: argparse.Namespace) -> int:
     project = Project.find()
     project.require_checkout("editing a patch")
     package = project.package(args.package)
-    folder = project.root / "edit" / package.name
+    folder = workspace.folder_for(package, project.root, args.release)
     registry = options.registry(args)
 
     def lay_out_release(tree: Path) -> None:
-        if package.installed:
+        if args.release:
+            wheel = catalogue.offer(package, args.release, registry).fetch(registry)
+            trees.unpack(wheel, tree, only_python=package.installed)
+        elif package.installed:
             python = runtime.with_torch(interpreters.choose(None), registry)
             workspace.copy_sources(package, python.site_of(package.module), tree)
         else:
@@ -29,8 +37,13 @@ def run(args: argparse.Namespace) -> int:
 
     if folder.exists():
         workspace.require_current(package, folder)
+    elif args.release:
+        porting.create(package, args.release, folder, lay_out_release)
     else:
         workspace.create(package, folder, lay_out_release)
     print(folder)
-    progress.say(f"Edit the files there, then run `trainmend refresh {package.name}`.")
+    for reject in porting.rejects(folder):
+        progress.say(f"did not fit: {reject}")
+    release = f" --release {args.release}" if args.release else ""
+    progress.say(f"Edit the files there, then run `trainmend refresh {package.name}{release}`.")
     return 0

@@ -1,0 +1,137 @@
+"""Plans `apply` and `revert`, and carries out a plan for all of its packages or for none."""
+
+import contextlib
+import fcntl
+import os
+import signal
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from trainmend import conditions, fitting, installs, progress, sightings
+from trainmend.conditions import State
+from trainmend.errors import SetupError
+from trainmend.installs import Install
+from trainmend.journal import Change, Journal
+
+
+@dataclass(frozen=True)
+class Step:
+    install: Install
+    outcome: str
+    """What will be true of the package afterwards, for its user."""
+    journal: Journal | None = None
+    """None if there is nothing to do."""
+    change: Change | None = None
+    """None to restore the original."""
+    files: tuple[str, ...] = ()
+
+
+def plan_apply(install: Install, *, allow_untested: bool) -> Step:
+    condition = conditions.examine(install)
+    if condition.is_protected:
+        return Step(install, f"already patched ({condition.detail})")
+    if condition.is_stuck or install.dist_info is None:
+        raise SetupError(condition.detail)
+    untested = conditions.untested(install)
+    if problem := (not allow_untested and untested) or conditions.unwritable(install):
+        raise SetupError(problem)
+
+    journal = Journal(install.dist_info)
+    originals = installs.original_contents(install.package, install.site)
+    fit = fitting.fit(install.package, install.version, originals)
+    for name in (name for patch in fit.patches for name in patch.added):
+        # An identical file is ours, left by an upgrade that did not uninstall first.
+        if originals.get(name, fit.contents[name]) != fit.contents[name]:
+            path = install.site / name
+            raise SetupError(f"{path} is in the way of a file that the series adds; move it aside")
+    change = Change(conditions.series_hash(fit.patches), fit.contents)
+    outcome = "patched, though this version is untested" if untested else "patched"
+    return Step(install, outcome, journal, change, tuple(fit.contents))
+
+
+def plan_revert(install: Install, *, named: bool) -> Step:
+    condition = conditions.examine(install)
+    journal = Journal(install.dist_info) if install.dist_info else None
+    if journal is None or not (journal.folder.exists() or journal.is_recorded):
+        if condition.state not in (State.WHEEL, State.OUTDATED):
+            replaced = f" ({condition.detail})" if condition.state is State.REPLACED else ""
+            return Step(install, f"nothing to revert{replaced}")
+        advice = f"a patched wheel holds no originals; {conditions.reinstall_advice(install)}"
+        if named:
+            raise SetupError(advice)
+        return Step(install, f"still patched: {advice}")
+    if problem := condition.detail if condition.is_stuck else conditions.unwritable(install):
+        raise SetupError(problem)
+    entries = journal.read()
+    return Step(install, "reverted", journal, None, tuple(entries.after if entries else ()))
+
+
+def carry_out(steps: Sequence[Step]) -> None:
+    begun: list[tuple[Journal, Change | None]] = []
+    with _signals_held():
+        try:
+            for step in steps:
+                if step.journal:
+                    begun.append((step.journal, _present_change(step.journal)))
+                    _switch(step.journal, step.change)
+        except (OSError, SetupError) as error:
+            raise SetupError(f"{error}\n{_roll_back(begun)}") from None
+        for step in steps:
+            if step.change:
+                sightings.remember(step.install)
+            elif conditions.examine(step.install).state is not State.PATCHED:
+                sightings.forget(step.install)
+
+
+@contextlib.contextmanager
+def locked(sites: Iterable[Path]) -> Iterator[None]:
+    """Every rank of a job may run `apply` at once. Locking the folder itself leaves no file."""
+    with contextlib.ExitStack() as stack:
+        for site in sorted({site.resolve() for site in sites}):
+            with contextlib.suppress(OSError):  # some cluster file systems have no locks
+                stack.callback(os.close, folder := os.open(site, os.O_RDONLY))
+                try:
+                    fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    progress.say(f"another trainmend run is at work in {site}; waiting for it")
+                    fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+
+
+def _switch(journal: Journal, change: Change | None) -> None:
+    journal.undo()
+    if change:
+        journal.apply(change)
+
+
+def _present_change(journal: Journal) -> Change | None:
+    entries = journal.read()
+    if not (entries and journal.is_complete and journal.is_recorded):
+        return None
+    paths = {name: journal.site / name for name in entries.after}
+    if not all(path.is_file() for path in paths.values()):
+        return None
+    return Change(entries.series, {name: path.read_bytes() for name, path in paths.items()})
+
+
+def _roll_back(begun: list[tuple[Journal, Change | None]]) -> str:
+    verdict = "Every package is as it was."
+    for journal, change in reversed(begun):
+        try:
+            _switch(journal, change)
+        except (OSError, SetupError) as error:
+            verdict = f"Going back failed too: {error}\nMend that, and run this again or `revert`."
+    return verdict
+
+
+@contextlib.contextmanager
+def _signals_held() -> Iterator[None]:
+    """The writing takes milliseconds, so Ctrl-C can wait for its end."""
+    before = signal.pthread_sigmask(
+        signal.SIG_BLOCK, {signal.SIGHUP, signal.SIGINT, signal.SIGTERM}
+    )
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
