@@ -49,6 +49,21 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session
+def drift(session: nox.Session) -> None:
+    """Try each series on its package's newest release."""
+    run_tool(session, "drift")
+
+
+@nox.session
+def matrix(session: nox.Session) -> None:
+    """Apply and revert each series on every tested version of its package."""
+    install(session, "test")
+    whole = {"TRAINMEND_TEST_MATRIX": "1"}
+    files = [f"tests/end_to_end/test_{name}.py" for name in ("versions", "megatron_port")]
+    session.run("pytest", *files, *session.posargs, env=whole)
+
+
+@nox.session
 def lint(session: nox.Session) -> None:
     """Run ruff and mypy, on the code that the patches add too."""
     install(session, "lint")
