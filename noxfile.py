@@ -42,6 +42,18 @@ def wheels(session: nox.Session) -> None:
 
 
 @nox.session
+def upstream(session: nox.Session) -> None:
+    """Check out one upstream, and apply its series as commits: nox -s upstream -- PKG."""
+    run_tool(session, "upstream")
+
+
+@nox.session
+def export(session: nox.Session) -> None:
+    """Write a series as upstream takes it: nox -s export -- PKG --out DIR."""
+    run_tool(session, "export")
+
+
+@nox.session
 def tests(session: nox.Session) -> None:
     """Test the tool, and the patches on the real libraries."""
     install(session, "test")

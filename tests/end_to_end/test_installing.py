@@ -2,14 +2,15 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 
 import pytest
 
+from toy_upstream import commit_all, pin
 from trainmend import files
-from trainmend.patching import git
 from trainmend.project import Project
 
 pytestmark = pytest.mark.registry
@@ -33,10 +34,13 @@ def new_bin(tmp_path):
 def clone(tmp_path):
     """The working tree as it is now, committed."""
     folder = tmp_path / "clone"
-    generated = shutil.ignore_patterns(".*", "__pycache__", "build", "dist", "edit", "wheelhouse")
-    shutil.copytree(ROOT, folder, ignore=generated)
-    for command in (["init"], ["add", "--all"], ["commit", "--message", "Copy"]):
-        git(folder, *command)
+    generated = ".*", "__pycache__", "build", "dist", "edit", "upstream", "wheelhouse"
+    shutil.copytree(ROOT, folder, ignore=shutil.ignore_patterns(*generated))
+    shutil.copy(ROOT / ".gitmodules", folder)
+    commit = commit_all(folder)
+    for path in re.findall(r"path = (.+)", (folder / ".gitmodules").read_text()):
+        pin(folder, path, commit)
+    commit_all(folder)
     return folder
 
 
@@ -81,7 +85,9 @@ def test_wheels_are_reproducible_and_install_over_the_originals(tmp_path, new_bi
 @pytest.mark.parametrize("source", ["built package", "git URL"])
 def test_the_installed_tool_verifies_away_from_the_checkout(source, clone, new_bin, tmp_path):
     if source == "git URL":
-        run(new_bin / "pip", "install", f"git+{clone.as_uri()}")
+        # Git then fails if it tries to fetch a submodule.
+        offline = os.environ | {"GIT_ALLOW_PROTOCOL": "file"}
+        run(new_bin / "pip", "install", f"git+{clone.as_uri()}", env=offline)
     else:
         run(sys.executable, "-m", "build", "--outdir", tmp_path / "built", clone)
         run(new_bin / "pip", "install", *(tmp_path / "built").glob("*.whl"))
@@ -94,3 +100,6 @@ def test_the_installed_tool_verifies_away_from_the_checkout(source, clone, new_b
     assert {case["case"]: case["patches"] for case in listed} == {
         case.name: case.patch_hashes for case in Project.find().cases()
     }
+    run(new_bin / "trainmend", "export", "lampe", cwd=tmp_path)
+    explained = run(new_bin / "trainmend", "explain", "-", input="No module named 'amp_C'")
+    assert explained.startswith("fused-fallback")

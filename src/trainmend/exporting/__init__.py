@@ -1,0 +1,1 @@
+"""A series made ready for its upstream: `recipe` reads, `commits` and `texts` write."""

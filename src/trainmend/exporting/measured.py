@@ -1,0 +1,32 @@
+"""A case's recorded result, as upstream's reviewers will read it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from trainmend.exporting import markdown
+from trainmend.packages import Package
+from trainmend.reporting.markdown import of_case
+from trainmend.results import Recorded
+
+
+def paragraphs(package: Package, case: str, recorded: Recorded | None) -> Iterator[str]:
+    command = f"`trainmend verify {case}`"
+    if recorded is None:
+        yield f"No result of {command} is recorded."
+        return
+    if recorded.stale:
+        yield f"The recorded result of {command} is left out: the code has changed since."
+        return
+    arms = "patched", f"patched-{package.module}"  # not those of the case's other packages
+    result = replace(
+        recorded.result,
+        checks=[row for row in recorded.result.checks if row.arm in arms],
+        benchmarks=[row for row in recorded.result.benchmarks if row.arm in arms],
+        figures=[row for row in recorded.result.figures if row.arm in arms],
+    )
+    yield f"By {command}:"
+    yield of_case(replace(recorded, result=result)).rstrip()
+    for row in result.checks:
+        if row.original_line:
+            after = row.patched_line or "ran to the end"
+            yield markdown.block(f"{row.name}\nbefore: {row.original_line}\nafter:  {after}")
