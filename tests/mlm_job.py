@@ -1,6 +1,5 @@
 """A tiny masked-LM job in a folder, to run in this process or under a launcher."""
 
-import contextlib
 import json
 import os
 import subprocess
@@ -10,6 +9,7 @@ import torch
 from safetensors.torch import load_file
 from transformers import EsmConfig, EsmForMaskedLM
 
+import processes
 from fixed_scripts.common.ranks import Ranks
 from fixed_scripts.mlm import arguments, demo, job
 from maisi_job import CPU_ONLY
@@ -80,15 +80,5 @@ class MlmJob:
             env = os.environ | CPU_ONLY
             return subprocess.Popen(command, stdout=log, stderr=log, env=env, **options)
 
-    @contextlib.contextmanager
-    def running(self, *extra, **options):
-        process = self.start(*extra, **options)
-        try:
-            yield process
-        finally:
-            process.terminate()
-            process.wait(90)
-
-    def finish(self, *extra, **options):
-        with self.running(*extra, **options) as process:
-            return process.wait(600), self.log.read_text()
+    running = processes.running
+    finish = processes.finish

@@ -1,20 +1,16 @@
 """train_mlm as a process, on unpatched transformers: its exits, and its death under torchrun."""
 
-import contextlib
 import os
-import pty
 import random
 import signal
-import subprocess
-import sys
 import time
-from pathlib import Path
 
 import pytest
 
 from fixed_scripts import train_mlm
-from maisi_job import CPU_ONLY, assert_identical, torchrun
+from maisi_job import assert_identical, torchrun
 from mlm_job import MODULE, MlmJob
+from processes import demo_on_a_terminal, ranks_of
 from toy import wait_until
 
 KILLS = 20
@@ -28,25 +24,10 @@ def forking_torchrun(*options):
     return ["-c", program, *flags, train_mlm.__file__]
 
 
-def ranks_of(launcher):
-    tasks = Path(f"/proc/{launcher.pid}/task").iterdir()
-    return [int(pid) for task in tasks for pid in (task / "children").read_text().split()]
-
-
 def test_the_demo_trains_and_shows_a_bar_on_a_terminal(tmp_path):
-    env = os.environ | CPU_ONLY | {"TERM": "xterm", "COLUMNS": "120"}
-    ours, theirs = pty.openpty()
-    shown = b""
-    command = [sys.executable, *MODULE, "--demo"]
-    with subprocess.Popen(command, cwd=tmp_path, env=env, stderr=theirs) as process:
-        os.close(theirs)
-        with contextlib.suppress(OSError):
-            while chunk := os.read(ours, 4096):
-                shown += chunk
-    os.close(ours)
-    assert process.returncode == 0
-    assert "━" in shown.decode()
-    assert "200/200" in shown.decode()
+    shown = demo_on_a_terminal(MODULE, tmp_path)
+    assert "━" in shown
+    assert "200/200" in shown
     assert (tmp_path / "mlm-demo/model/model.safetensors").exists()
 
 

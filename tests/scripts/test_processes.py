@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import pty
 import random
 import re
 import signal
@@ -14,27 +13,18 @@ from pathlib import Path
 import pytest
 
 from maisi_job import CPU_ONLY, MODULE, Job, assert_identical, torchrun
-from processes import finish, ranks_of, running
+from processes import demo_on_a_terminal, finish, ranks_of, running
 from toy import wait_until
 
 KILLS = 20
 
 
 def test_the_demo_shows_a_bar_on_a_terminal_and_resumes_with_plain_lines(tmp_path):
-    command = [sys.executable, *MODULE, "--demo"]
-    env = os.environ | CPU_ONLY | {"TERM": "xterm", "COLUMNS": "120"}
-    ours, theirs = pty.openpty()
-    shown = b""
-    with subprocess.Popen(command, cwd=tmp_path, env=env, stderr=theirs) as process:
-        os.close(theirs)
-        with contextlib.suppress(OSError):
-            while chunk := os.read(ours, 4096):
-                shown += chunk
-    os.close(ours)
-    assert process.returncode == 0
-    assert "━" in shown.decode()
-    assert "80/80" in shown.decode()
+    shown = demo_on_a_terminal(MODULE, tmp_path)
+    assert "━" in shown
+    assert "80/80" in shown
 
+    command, env = [sys.executable, *MODULE, "--demo"], os.environ | CPU_ONLY
     again = subprocess.run(
         command, cwd=tmp_path, env=env, capture_output=True, text=True, check=True
     )

@@ -69,6 +69,14 @@ def test_the_plot_is_to_scale(toy, result):
     assert original == 2 * patched
 
 
+def test_a_near_miss_is_not_rounded_into_a_pass(toy, result):
+    ratio = {"mean": 0.9751, "lower": 0.97, "upper": 0.981}
+    result["benchmarks"][0] |= {"ratio": ratio, "verdict": "inconclusive"}
+    record(toy, result)
+    toy.run("report", "--plot", "plot.svg")
+    assert ">0.975×, inconclusive<" in (toy.root / "plot.svg").read_text()
+
+
 def test_a_changed_patch_reads_stale(toy, result):
     record(toy, result, patches={})
     assert toy.run("report").count("| stale |") == 2
@@ -83,7 +91,7 @@ def test_the_docs_get_their_figures_and_keep_the_rest(toy, result):
     toy.run("report", "--docs")
     text = readme.read_text()
     assert text.startswith("It is <!-- result: empty-mean speed -->2.00×<!-- end --> as fast.\n")
-    assert "Peak memory 4.0 GiB, and 2.0 patched." in text
+    assert "peak memory is 4.0 GiB, and 2.0 patched." in text
     assert "No GPU result is recorded." in text
     assert "old" not in text
     toy.run("report", "--docs")

@@ -52,11 +52,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def select(project: Project, names: list[str]) -> list[Case]:
-    cases = project.cases(names)
-    for case in cases:
-        if case.opt_in and not names:
-            progress.say(f"leaving out {case.name}: it runs only when named")
-    return [case for case in cases if names or not case.opt_in]
+    return [case for case in project.cases(names) if names or not case.opt_in]
 
 
 def prove(
@@ -83,6 +79,10 @@ def prove(
         cases, left_out = _split_by_torch(cases, base.torch, named=bool(args.cases))
         # Everything is prepared first, so that a set-up error comes before any long run.
         prepared = [arms.prepare(case, base, registry) for case in cases]
+        if not args.cases:
+            left_out |= {
+                case.name: "runs only when named" for case in project.cases() if case.opt_in
+            }
         logs = _new_log_folder(args.logs or cache.root() / "logs")
         progress.say(f"logs: {logs}")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from trainmend import files
 from trainmend.errors import SetupError
-from trainmend.reporting import markdown, plot
+from trainmend.reporting import markdown, plot, summary
 from trainmend.results import Recorded
 
 PLOT = Path("docs/results.svg")
@@ -38,8 +38,8 @@ def _filled(page: Path, by_case: Mapping[str, Recorded]) -> str:
         if not benchmark:
             return f"{opening}\n\n{markdown.of_case(by_case[case])}\n{closing}"
         for row in by_case[case].result.benchmarks:
-            if row.name == benchmark and row.ratio:
-                return f"{opening}{row.ratio.mean:.2f}×{closing}"
+            if row.name == benchmark:
+                return f"{opening}{summary.headline(row)}{closing}"
         raise SetupError(f"{page}: the result of {case} has no benchmark {benchmark!r}")
 
     return _MARKED.sub(fill, files.read_text(page))

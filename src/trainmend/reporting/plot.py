@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from html import escape
 
+from trainmend.reporting import summary
 from trainmend.results import BenchmarkRow, Recorded
 
 _WIDTH, _TOP, _ROW = 1000, 64, 30
@@ -26,7 +27,7 @@ def draw(found: Sequence[Recorded]) -> str:
         f'<rect width="{_WIDTH}" height="{bottom + 30}" fill="white"/>',
         _text(_RATIOS[0], 22, "Throughput, patched over original", 'font-weight="bold"'),
         _text(_RATIOS[0], 42, "● mean and 95% bounds  ◇ target  (log scale)"),
-        _text(_MEMORY[0], 22, "Peak GPU memory, GiB", 'font-weight="bold"'),
+        _text(_MEMORY[0], 22, "torch's peak GPU memory, GiB", 'font-weight="bold"'),
         _text(_MEMORY[0], 42, "■ original", 'fill="#78828c"'),
         _text(_MEMORY[0] + 80, 42, "■ patched", f'fill="{_BLUE}"'),
     ]
@@ -62,7 +63,7 @@ def _ratio(row: BenchmarkRow, y: int, place: Callable[[float], float]) -> Iterat
     bounds = f"M{lower:.1f} {y - 5}v10m0 -5H{upper:.1f}m0 -5v10"
     yield f'<path d="{bounds}" fill="none" stroke="{_BLUE}"/>'
     yield f'<circle cx="{mean:.1f}" cy="{y}" r="3.5" fill="{_BLUE}"/>'
-    yield _text(max(upper, target) + 10, y + 4, f"{row.ratio.mean:.2f}×")
+    yield _text(max(upper, target) + 10, y + 4, summary.headline(row))
 
 
 def _memory(row: BenchmarkRow, y: int, most: int) -> Iterator[str]:

@@ -8,6 +8,14 @@ from trainmend.results import BenchmarkRow, FigureRow, Recorded
 COLUMNS = ("check", "on", "original", "patched", "evidence", "outcome", "verdict")
 
 
+def headline(row: BenchmarkRow) -> str:
+    """Rounding must not make a miss look like a pass."""
+    if not row.ratio:
+        return row.verdict
+    ratio = f"{row.ratio.mean:.{3 if row.ratio.mean < 1.1 else 2}f}×"
+    return ratio if row.verdict == "pass" else f"{ratio}, {row.verdict}"
+
+
 def rows(recorded: Recorded) -> list[list[str]]:
     return [
         [row.title, row.device, *table.cells(row), "stale" if recorded.stale else row.verdict]
@@ -28,6 +36,6 @@ def notes(recorded: Recorded) -> Iterator[str]:
             )
             if all(row.peak_bytes.values()):
                 before, after = (row.peak_bytes[arm] / 2**30 for arm in ("original", "patched"))
-                note += f" Peak memory {before:.1f} GiB, and {after:.1f} patched."
+                note += f" torch's peak memory is {before:.1f} GiB, and {after:.1f} patched."
             yield note
     yield f"{recorded.result.machine}; {recorded.result.date}."
