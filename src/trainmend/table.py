@@ -1,6 +1,5 @@
 """Prints results as one table, with the evidence and any problems beneath it."""
 
-import statistics
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from trainmend.reporting.summary import COLUMNS, cells, describe_ratio
 from trainmend.results import (
     NEEDS_GPU,
     BenchmarkRow,
@@ -16,12 +16,9 @@ from trainmend.results import (
     CheckRow,
     FigureRow,
     Recorded,
-    Row,
 )
-from trainmend.stats import Ratio
 
 _STYLES = {"pass": "green", "fail": "bold red", "broken": "bold red"}
-_COLUMNS = ("case", "check", "on", "original", "patched", "evidence", "outcome", "verdict")
 
 
 def show(columns: Sequence[str], sections: Sequence[Sequence[Sequence[str]]]) -> None:
@@ -42,7 +39,7 @@ def show(columns: Sequence[str], sections: Sequence[Sequence[Sequence[str]]]) ->
 def show_results(
     results: Sequence[CaseResult], recorded: dict[str, Recorded | None], logs: Path
 ) -> None:
-    show(_COLUMNS, [list(_section(result, recorded[result.case])) for result in results])
+    show(("case", *COLUMNS), [list(_section(result, recorded[result.case])) for result in results])
     for result in results:
         for note in _notes(result, recorded[result.case], logs):
             print(note)
@@ -72,30 +69,6 @@ def _section(result: CaseResult, recorded: Recorded | None) -> Iterator[list[str
                 verdict = f"{NEEDS_GPU}; {verdict}"
             yield [case, row.title, old.device, *cells(old), verdict]
             case = ""
-
-
-def cells(row: Row) -> list[str]:
-    original = patched = "-"
-    if isinstance(row, CheckRow):
-        if row.original_runs:
-            original = f"fault in {row.original_failures}/{row.original_runs}"
-        if row.patched_runs:
-            patched = f"failed {row.patched_failures}/{row.patched_runs}"
-        if row.verdict == "pass":
-            patched = f"fault in 0/{row.patched_runs}"
-        if row.crash_rate_bound is not None:
-            patched += f", rate < {row.crash_rate_bound:.1%}"
-    elif isinstance(row, BenchmarkRow) and row.ratio:
-        rate = statistics.geometric_mean(row.throughput["original"])
-        original = f"{rate:,.{0 if rate >= 100 else 2}f} {row.unit}/s"
-        patched = describe_ratio(row.ratio)
-    elif isinstance(row, FigureRow) and row.value is not None:
-        patched = f"{row.value:.3g} {row.unit}"
-    return [original, patched, row.evidence, row.outcome]
-
-
-def describe_ratio(ratio: Ratio) -> str:
-    return f"{ratio.mean:.3f}× ({ratio.lower:.3f}–{ratio.upper:.3f})"
 
 
 def _notes(result: CaseResult, recorded: Recorded | None, logs: Path) -> Iterator[str]:

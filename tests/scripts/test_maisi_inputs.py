@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import json
 import tempfile
+from fractions import Fraction
 from pathlib import Path
 
 import nibabel
@@ -100,7 +101,7 @@ def test_a_missing_embedding_is_left_out_only_on_request(job, caplog):
         (None, "No such file"),
         ({"epoch": 1}, "`unet_state_dict` is missing"),
         ({"unet_state_dict": {}}, "does not fit `diffusion_unet_def`"),
-        ({"unet_state_dict": Path()}, "cannot be loaded"),
+        ({"unet_state_dict": Fraction(1)}, "cannot be loaded"),
     ],
 )
 def test_bad_starting_weights(job, content, message):

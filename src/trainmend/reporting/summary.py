@@ -1,11 +1,36 @@
-"""What the Markdown and the page both say of a result."""
+"""What the terminal, the Markdown and the page all say of a result."""
 
+import statistics
 from collections.abc import Iterator
 
-from trainmend import table
-from trainmend.results import BenchmarkRow, FigureRow, Recorded
+from trainmend.results import BenchmarkRow, CheckRow, FigureRow, Recorded, Row
+from trainmend.stats import Ratio
 
 COLUMNS = ("check", "on", "original", "patched", "evidence", "outcome", "verdict")
+
+
+def cells(row: Row) -> list[str]:
+    original = patched = "-"
+    if isinstance(row, CheckRow):
+        if row.original_runs:
+            original = f"fault in {row.original_failures}/{row.original_runs}"
+        if row.patched_runs:
+            patched = f"failed {row.patched_failures}/{row.patched_runs}"
+        if row.verdict == "pass":
+            patched = f"fault in 0/{row.patched_runs}"
+        if row.crash_rate_bound is not None:
+            patched += f", rate < {row.crash_rate_bound:.1%}"
+    elif isinstance(row, BenchmarkRow) and row.ratio:
+        rate = statistics.geometric_mean(row.throughput["original"])
+        original = f"{rate:,.{0 if rate >= 100 else 2}f} {row.unit}/s"
+        patched = describe_ratio(row.ratio)
+    elif isinstance(row, FigureRow) and row.value is not None:
+        patched = f"{row.value:.3g} {row.unit}"
+    return [original, patched, row.evidence, row.outcome]
+
+
+def describe_ratio(ratio: Ratio) -> str:
+    return f"{ratio.mean:.3f}× ({ratio.lower:.3f}–{ratio.upper:.3f})"
 
 
 def headline(row: BenchmarkRow) -> str:
@@ -18,7 +43,7 @@ def headline(row: BenchmarkRow) -> str:
 
 def rows(recorded: Recorded) -> list[list[str]]:
     return [
-        [row.title, row.device, *table.cells(row), "stale" if recorded.stale else row.verdict]
+        [row.title, row.device, *cells(row), "stale" if recorded.stale else row.verdict]
         for row in recorded.result.rows
     ]
 
@@ -32,7 +57,7 @@ def notes(recorded: Recorded) -> Iterator[str]:
         elif isinstance(row, BenchmarkRow) and row.control:
             note = (
                 f"{row.title}: {row.workload}. {len(row.throughput['original'])} pairs, target "
-                f"{row.target:g}×, control {table.describe_ratio(row.control)}."
+                f"{row.target:g}×, control {describe_ratio(row.control)}."
             )
             if all(row.peak_bytes.values()):
                 before, after = (row.peak_bytes[arm] / 2**30 for arm in ("original", "patched"))
