@@ -52,7 +52,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def select(project: Project, names: list[str]) -> list[Case]:
-    return [case for case in project.cases(names) if names or not case.opt_in]
+    cases = project.cases(names)
+    for case in cases:
+        if case.opt_in and not names:
+            progress.say(f"leaving out {case.name}: it runs only when named")
+    return [case for case in cases if names or not case.opt_in]
 
 
 def prove(
