@@ -44,6 +44,17 @@ signature = ["ZeroDivisionError"]
 patched_prints = ["mean is 0"]
 """
 
+SIGNATURES = """\
+format = 1
+cause = "There was nothing to average."
+next = ["trainmend apply toy"]
+[clues]
+division = ["ZeroDivisionError"]
+[[rule]]
+shows = ["division"]
+confidence = "certain"
+"""
+
 PRELUDE = """\
 import json, os, signal, socket, subprocess, sys, time
 import toy

@@ -4,21 +4,8 @@ import json
 import shutil
 import sys
 
-from toy import Toy
+from toy import SIGNATURES, Toy
 from trainmend.project import Project
-
-SIGNATURES = """\
-format = 1
-cause = "There was nothing to average."
-next = ["trainmend apply toy"]
-
-[clues]
-division = ["ZeroDivisionError"]
-
-[[rule]]
-shows = ["division"]
-confidence = "certain"
-"""
 
 
 def test_a_new_case_needs_only_its_own_folders(tmp_path):

@@ -8,22 +8,13 @@ import pytest
 
 import crash_logs as logs
 from crash_logs import cases_of, explain, on_rank, traceback
+from toy import SIGNATURES
 from trainmend import cli
 from trainmend.explaining import signatures
 from trainmend.project import Project
 
 PROJECT = Project.find()
 RULES = signatures.load(PROJECT.root / "bench").rules
-SIGNATURES = """\
-format = 1
-cause = "There was nothing to average."
-next = ["trainmend apply toy"]
-[clues]
-division = ["ZeroDivisionError"]
-[[rule]]
-shows = ["division"]
-confidence = "certain"
-"""
 
 
 @pytest.fixture
