@@ -243,9 +243,18 @@ def test_a_tight_loop_is_screened_now_and_then(rasterizer, clock, screens, monke
     assert len(screens) == (30 if reason == "setting" else 8)
     assert rasterizer.draws == [100] * 30
 
-    clock[0] += 0.5 * (reason == "time")
+    clock[0] += call_history.SCREEN_SECONDS * (reason == "time")
     dr.rasterize(context, *rendering.soup(100 + (reason == "size"), 2.0, CPU), (32, 32))
     assert max(rasterizer.draws[30:]) < 100
+
+
+@pytest.mark.parametrize(("seconds", "expected"), [(0.5, 40), (0.25, 12)])
+def test_a_slow_loop_is_screened_at_every_call(rasterizer, clock, screens, seconds, expected):
+    context = dr.RasterizeCudaContext()
+    for _ in range(40):
+        dr.rasterize(context, *rendering.soup(100, 0.01, CPU), (32, 32))
+        clock[0] += seconds
+    assert len(screens) == expected
 
 
 @pytest.mark.parametrize(("first", "renewed"), [(20, True), (2, False)])
