@@ -33,7 +33,7 @@ _DEMO_DEFAULTS = {
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m fixed_scripts.train_npe_model", description=__doc__)
-    add, count = parser.add_argument, functools.partial(_whole_number, 1)
+    add, count = parser.add_argument, flags.number(int, 1, 2**32 - 1)
     add("--image_config_file", type=Path, metavar="JSON", help="the simulator's settings")
     add("--train_config_file", type=Path, metavar="JSON", help="the network's and optimizer's")
     add("--epochs", type=count, metavar="N", help="in all; each is 100 simulation batches")
@@ -49,7 +49,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         help="start from the weights in --state_dict_file; resuming needs no flag",
     )
     add("--state_dict_file", type=Path, metavar="FILE", help="the starting weights")
-    natural = functools.partial(_whole_number, 0)
+    natural = flags.number(int, 0, 2**32 - 1)
     add("--n_workers", type=natural, default=1, metavar="N", help="that draw from the prior (1)")
     add("--train_device", type=_device, default="cpu", help="cpu (default), cuda or cuda:N")
     add("--saving_freq", type=count, default=20, metavar="N", help="epochs between files (20)")
@@ -70,12 +70,6 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     if args.train_from_checkpoint and not args.state_dict_file:
         parser.error("--train_from_checkpoint needs --state_dict_file; resuming needs neither")
     return args
-
-
-def _whole_number(least: int, text: str) -> int:
-    if not (re.fullmatch(r"[0-9]{1,10}", text.strip()) and least <= int(text) < 2**32):
-        raise argparse.ArgumentTypeError(f"must be a whole number from {least}, not {text!r}")
-    return int(text)
 
 
 def _truth(text: str) -> bool:

@@ -1,7 +1,9 @@
-"""The flags that every script adds to its original's."""
+"""The flags that every script adds to its original's, and the type of a numeric flag."""
 
 import argparse
 import math
+from collections.abc import Callable
+from typing import Any
 
 from fixed_scripts.common.recovery import DEFAULT_INTERVAL
 
@@ -10,7 +12,7 @@ def add(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--checkpoint_seconds",
         "--checkpoint-seconds",
-        type=_seconds,
+        type=number(float, 0, math.inf),
         default=DEFAULT_INTERVAL,
         metavar="S",
         help="also save whenever this much time has passed (default: %(default)g)",
@@ -22,11 +24,18 @@ def add(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _seconds(text: str) -> float:
-    try:
-        seconds = float(text)
-    except ValueError:
-        seconds = math.nan
-    if not seconds >= 0:
-        raise argparse.ArgumentTypeError(f"must be a number of seconds, not {text!r}")
-    return seconds
+def number(kind: type, least: float, most: float = 2.0**63) -> Callable[[str], Any]:
+    """`kind` is int or float. NaN is refused, and so is infinity unless it is `most`."""
+
+    def parse(text: str) -> Any:
+        try:
+            value = kind(text)
+        except ValueError:
+            value = math.nan
+        if not least <= value <= most:
+            what = "a whole number" if kind is int else "a number"
+            bounds = f"from {least} to {most}" if most < 2**63 else f"of at least {least}"
+            raise argparse.ArgumentTypeError(f"must be {what} {bounds}, not {text!r}")
+        return value
+
+    return parse

@@ -1,14 +1,24 @@
 """JSON files as people save them, with errors that name the file and the key."""
 
 import json
+import logging
 import math
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from fixed_scripts.common import textfiles
 from fixed_scripts.common.errors import InputError
 
-MAX_BYTES = 256 * 2**20
+# json5 is slow, and longer files are not edited by hand.
+MAX_LOOSE_CHARACTERS = 100_000
+
+logger = logging.getLogger("training")
+
+# With a comma or a unit in it, a number could be read in two ways.
+_QUOTED_NUMBER = re.compile(r"\s*[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?\s*")
+_FENCE = re.compile(r"^```\w*[ \t]*$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -21,21 +31,7 @@ class Entry:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        try:
-            if path.stat().st_size > MAX_BYTES:
-                raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB")
-            # Given bytes, json recognises UTF-8, UTF-16 and their byte-order marks.
-            entry = cls(json.loads(path.read_bytes()), path)
-        except OSError as error:
-            raise InputError(f"{path}: {error.strerror}") from None
-        except UnicodeDecodeError:
-            raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
-        except json.JSONDecodeError as error:
-            line = error.doc.split("\n")[error.lineno - 1].strip()
-            found = f"it reads {line[:40]!r}" if error.doc.strip() else "the file is empty"
-            raise InputError(f"{path}: not valid JSON: {error}; {found}") from None
-        except (RecursionError, ValueError) as error:
-            raise InputError(f"{path}: not valid JSON: {error}") from None
+        entry = cls(_parse(textfiles.read(path), path), path)
         entry.table()
         return entry
 
@@ -64,19 +60,20 @@ class Entry:
         return self.value
 
     def number(self, least: float = -math.inf, most: float = math.inf) -> float:
+        value = self.value
+        if isinstance(value, str) and len(value) < 100 and _QUOTED_NUMBER.fullmatch(value):
+            value = float(value)
         # The bounds of float32 also keep out NaN, and integers too large to convert.
-        if type(self.value) not in (int, float) or not abs(self.value) < 3e38:
+        if type(value) not in (int, float) or not abs(value) < 3e38:
             raise self._must_be("a finite number")
-        if not least <= self.value <= most:
-            raise self._must_be(
-                f"at least {least:g}" if self.value < least else f"at most {most:g}"
-            )
-        return float(self.value)
+        if not least <= value <= most:
+            raise self._must_be(f"at least {least:g}" if value < least else f"at most {most:g}")
+        return float(value)
 
     def count(self) -> int:
-        if not self.number(least=1).is_integer():
+        if not (number := self.number(least=1)).is_integer():
             raise self._must_be("a whole number")
-        return int(self.value)
+        return int(number)
 
     def numbers(self, length: int) -> list[float]:
         if len(items := self.items()) != length:
@@ -85,3 +82,30 @@ class Entry:
 
     def _must_be(self, what: str) -> InputError:
         return self.error(f"must be {what}, not {json.dumps(self.value)[:60]}")
+
+
+def _parse(text: str, path: Path) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        line = text.split("\n")[error.lineno - 1].strip()
+        found = f"it reads {line[:40]!r}" if text.strip() else "the file is empty"
+        problem = f"{path}: not valid JSON: {error}; {found}"
+    except (RecursionError, ValueError) as error:
+        raise InputError(f"{path}: not valid JSON: {error}") from None
+    if (value := _parse_loosely(text)) is None:
+        raise InputError(problem)
+    logger.warning("%s. It is read as JSON5; other programs may refuse it.", problem)
+    return value
+
+
+def _parse_loosely(text: str) -> Any:
+    """Allows comments, trailing commas, and the fence of a Markdown block. None if that fails."""
+    if len(text) > MAX_LOOSE_CHARACTERS:
+        return None
+    try:
+        import json5
+
+        return json5.loads(_FENCE.sub("", text))
+    except (ModuleNotFoundError, RecursionError, ValueError):
+        return None

@@ -1,7 +1,6 @@
 """Megatron-LM's flags, with its defaults. Any other flag is refused by name."""
 
 import argparse
-import math
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -21,21 +20,6 @@ _DEMO = (
 _REQUIRED = object()
 
 
-def _number(kind: type, least: float, most: float = 2.0**63) -> Callable[[str], Any]:
-    def parse(text: str) -> Any:
-        try:
-            value = kind(text)
-        except ValueError:
-            value = math.nan
-        if not least <= value <= most:
-            what = "a whole number" if kind is int else "a number"
-            bounds = f"from {least:g} to {most:g}" if most < 2**63 else f"of at least {least:g}"
-            raise argparse.ArgumentTypeError(f"must be {what} {bounds}, not {text!r}")
-        return value
-
-    return parse
-
-
 def _split(text: str) -> list[float]:
     shares = [_AMOUNT(part) for part in re.split("[,/]", text)]
     if len(shares) > 3 or not shares[0]:
@@ -43,8 +27,9 @@ def _split(text: str) -> list[float]:
     return [*shares, 0.0, 0.0][:3]
 
 
-_COUNT, _WHOLE = _number(int, 1), _number(int, 0)
-_AMOUNT, _FRACTION, _SCALE = _number(float, 0), _number(float, 0, 0.9999999), _number(float, 1e-9)
+_COUNT, _WHOLE = flags.number(int, 1), flags.number(int, 0)
+_AMOUNT, _SCALE = flags.number(float, 0), flags.number(float, 1e-9)
+_FRACTION = flags.number(float, 0, 0.9999999)
 _VALUES: dict[str, tuple[Callable[[str], Any], Any]] = {
     "num-layers": (_COUNT, _REQUIRED),
     "hidden-size": (_COUNT, _REQUIRED),
@@ -72,9 +57,9 @@ _VALUES: dict[str, tuple[Callable[[str], Any], Any]] = {
     "clip-grad": (_AMOUNT, 1.0),
     "initial-loss-scale": (_SCALE, 2.0**32),
     "min-loss-scale": (_SCALE, 1.0),
-    "loss-scale-window": (_number(float, 1), 1000),
+    "loss-scale-window": (flags.number(float, 1), 1000),
     "hysteresis": (_COUNT, 2),
-    "seed": (_number(int, 0, 2**32 - 1), 1234),
+    "seed": (flags.number(int, 0, 2**32 - 1), 1234),
     "split": (_split, "969,30,1"),
     "vocab-file": (Path, _REQUIRED),
     "merge-file": (Path, _REQUIRED),

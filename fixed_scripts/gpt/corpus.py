@@ -14,6 +14,11 @@ SCANNED_TOKENS = 2**28
 Array = np.typing.NDArray[Any]
 
 
+class _Dataset(IndexedDataset):  # type: ignore[misc]
+    def __del__(self) -> None:
+        """megatron-core's own prints a traceback if the index could not be read."""
+
+
 class Corpus:
     def __init__(self, prefix: str, table_rows: int) -> None:
         if prefix.endswith((".bin", ".idx")) and not Path(f"{prefix}.idx").exists():
@@ -23,7 +28,7 @@ class Corpus:
         try:
             index_path.stat()
             size = self.path.stat().st_size
-            index = IndexedDataset(prefix).index
+            index = _Dataset(prefix).index
         except OSError as error:
             raise InputError(f"{error.filename} (--data-path): {error.strerror}") from None
         except (AssertionError, KeyError, OverflowError, ValueError, struct.error) as error:

@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+from fixed_scripts.common import textfiles
 from fixed_scripts.common.errors import InputError
-from fixed_scripts.common.jsonfile import MAX_BYTES, Entry
+from fixed_scripts.common.jsonfile import Entry
 
 END_OF_TEXT = "<|endoftext|>"
 
@@ -17,7 +18,7 @@ def size(vocab_file: Path, merge_file: Path) -> int:
     if END_OF_TEXT not in ids:
         raise vocabulary.error(f"has no `{END_OF_TEXT}`, so it is no GPT-2 vocabulary")
 
-    for number, line in enumerate(_read(merge_file).split("\n"), start=1):
+    for number, line in enumerate(textfiles.read(merge_file).split("\n"), start=1):
         if not (pair := line.split()) or line.lstrip().lower().startswith("#version"):
             continue
         if len(pair) != 2 or "".join(pair) not in ids:
@@ -26,16 +27,3 @@ def size(vocab_file: Path, merge_file: Path) -> int:
                 f"into one of {vocab_file}; the two files must be of one tokenizer"
             )
     return len(ids)
-
-
-def _read(path: Path) -> str:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB")
-        data = path.read_bytes()
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")

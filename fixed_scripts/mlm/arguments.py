@@ -121,12 +121,12 @@ def _add_model_flags(add: Callable[..., object]) -> None:
 
 
 def _add_data_flags(add: Callable[..., object]) -> None:
-    count = {"type": _number(int, 1, 2**62), "metavar": "N"}
+    count = {"type": flags.number(int, 1), "metavar": "N"}
     add("--train_file", type=Path, metavar="FILE", help="FASTA, text or CSV, compressed or not")
     add("--validation_file", type=Path, metavar="FILE")
     add(
         "--validation_split_percentage",
-        type=_number(float, 0, 99),
+        type=flags.number(float, 0, 99),
         default=5,
         metavar="P",
         help="held out for evaluation if there is no validation file (default: 5)",
@@ -134,19 +134,15 @@ def _add_data_flags(add: Callable[..., object]) -> None:
     add("--file_format", choices=records.FORMATS, help="default: by the name and the first line")
     add("--text_column", metavar="NAME", help="of a CSV file (default: text, sequence or seq)")
     add("--line_by_line", action="store_true", help="do not pack a text file's lines together")
-    add("--kmer", type=_number(int, 1, 12), metavar="K", help="put a space after every K letters")
+    add(
+        "--kmer",
+        type=flags.number(int, 1, 12),
+        metavar="K",
+        help="put a space after every K letters",
+    )
     add("--max_seq_length", **count, help="default: what the model takes, up to 1024")
     add("--pad_to_max_length", action="store_true", help="give every batch the same shape")
-    add("--mlm_probability", type=_number(float, 0.001, 1), default=0.15, metavar="P")
+    add("--mlm_probability", type=flags.number(float, 0.001, 1), default=0.15, metavar="P")
     add("--max_train_samples", **count)
     add("--max_eval_samples", **count)
-    add("--preprocessing_num_workers", type=_number(int, 0, 1024), default=0, metavar="N")
-
-
-def _number(kind: Callable[[str], float], least: float, most: float) -> Callable[[str], float]:
-    def number(text: str) -> float:
-        if not least <= (value := kind(text)) <= most:
-            raise argparse.ArgumentTypeError(f"must be from {least:g} to {most:g}, not {text}")
-        return value
-
-    return number
+    add("--preprocessing_num_workers", type=flags.number(int, 0, 1024), default=0, metavar="N")

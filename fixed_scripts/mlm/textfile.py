@@ -1,7 +1,6 @@
 """Text files as people save them, read a bounded piece at a time."""
 
 import bz2
-import codecs
 import gzip
 import io
 import lzma
@@ -11,6 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fixed_scripts.common import textfiles
 from fixed_scripts.common.errors import InputError
 
 CHUNK = 2**16
@@ -24,13 +24,6 @@ _NOT_TEXT = {
     b"PK\3\4": "a zip archive or a spreadsheet; unpack it, or save it as CSV",
     b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it, or use gzip",
     b"version https://git-lfs": "a Git LFS pointer; run `git lfs pull`",
-}
-# UTF-32's mark begins with UTF-16's.
-_ENCODINGS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
 }
 
 
@@ -81,14 +74,19 @@ def _open(path: Path, stack: ExitStack) -> io.TextIOWrapper:
         raw = stack.enter_context(decompress(raw))
     if problem := _by_start(raw, _NOT_TEXT):
         raise InputError(f"{path}: this is {problem}")
-    encoding = _by_start(raw, _ENCODINGS) or "utf-8"
+    encoding = textfiles.encoding(_start_of(raw))
     # Escaped, so that the error can give the line of a bad byte.
     return stack.enter_context(io.TextIOWrapper(raw, encoding, errors="surrogateescape"))
 
 
-def _by_start(file: Any, table: dict[bytes, Any]) -> Any:
-    start = file.read(32)
+def _start_of(file: Any) -> bytes:
+    start: bytes = file.read(32)
     file.seek(0)
+    return start
+
+
+def _by_start(file: Any, table: dict[bytes, Any]) -> Any:
+    start = _start_of(file)
     return next((value for magic, value in table.items() if start.startswith(magic)), None)
 
 

@@ -1,6 +1,5 @@
 """Reads the triangles of a PLY, OBJ or GLB file, and none of its textures."""
 
-import codecs
 import io
 import re
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fixed_scripts.common import textfiles
 from fixed_scripts.common.errors import InputError
 from fixed_scripts.snapshot.errors import MeshError
 
@@ -74,8 +74,7 @@ def flatten(scene: Any) -> Arrays:
 
 def _plain_text(data: bytes) -> str:
     """trimesh passes over a line that starts with a BOM or a blank, and so shifts every index."""
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
+    text = data.decode(textfiles.encoding(data), errors="replace")
     return re.sub(r"\n\s+", "\n", text.replace("\r", "\n").replace("\t", " ")).strip() + "\n"
 
 

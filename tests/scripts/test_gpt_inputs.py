@@ -86,6 +86,7 @@ def test_tokenizer_files_read_as_people_save_them(job, encoding, newline):
         ("text.bin", None, r"text\.bin \(--data-path\): No such file"),
     ],
 )
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 def test_a_bad_file_is_named(job, name, content, problem):
     (job.folder / name).unlink()
     if content is not None:

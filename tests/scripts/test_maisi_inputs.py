@@ -34,7 +34,7 @@ def refusal(job):
         ("environment.json", "model_dir", ..., "`model_dir` is in none of"),
         ("environment.json", "model_dir", 3, "`model_dir` must be a string"),
         ("training.json", "diffusion_unet_train.lr", ..., "`diffusion_unet_train.lr` is missing"),
-        ("training.json", "diffusion_unet_train.lr", "1e-4", 'a finite number, not "1e-4"'),
+        ("training.json", "diffusion_unet_train.lr", "1,5", 'a finite number, not "1,5"'),
         ("training.json", "diffusion_unet_train.lr", 0, "lr` must be above 0"),
         ("training.json", "diffusion_unet_train.batch_size", 0, "batch_size` must be at least 1"),
         ("training.json", "diffusion_unet_train.n_epochs", 1.5, "must be a whole number"),
@@ -115,7 +115,7 @@ def test_bad_starting_weights(job, content, message):
     ("data", "message"),
     [
         (b"", "line 1"),
-        (b'{\n"a": 1,\n}', "line 3"),
+        (b'{\n"a": 1\n"b": 2}', "line 3"),
         (b"[]", "an object"),
         (b'{"\xe9": 1}', "UTF-8"),
     ],
@@ -155,6 +155,7 @@ def test_any_value_reads_as_itself_or_is_refused(value, junk):
     entry = Entry(value, Path("file.json"), "key")
     for read in (entry.text, entry.number, entry.count, lambda: entry.numbers(2)):
         try:
-            assert read() == pytest.approx(value)
+            found = read()
+            assert found == (value if read == entry.text else pytest.approx(np.float64(value)))
         except InputError as error:
             assert str(error).startswith("file.json: `key")

@@ -72,7 +72,7 @@ def assert_refused(job, message, **flags):
         ("image", "ROTATIONS", [1, 0, 0], "`ROTATIONS` must be a list of 4 numbers"),
         ("image", "MODEL_FILE", "nowhere.pt", "`MODEL_FILE` names nowhere.pt (from /"),
         ("training", "THETA_SCALE", 0, "`THETA_SCALE` must not be 0"),
-        ("training", "LEARNING_RATE", "3e-4", "`LEARNING_RATE` must be a finite number"),
+        ("training", "LEARNING_RATE", "3,000", "`LEARNING_RATE` must be a finite number"),
         ("training", "CLIP_GRADIENT", 0, "`CLIP_GRADIENT` must be above 0"),
         ("training", "BATCH_SIZE", 32, "`BATCH_SIZE` is 32, and must divide"),
     ],
@@ -114,6 +114,38 @@ def test_a_file_saved_on_windows_gives_the_same_settings(tmp_path, encoding):
     text = f"\n{json.dumps(IMAGE | {'N_PIXELS': 32.0}, indent=2)}\n\n"
     (path := tmp_path / "image.json").write_text(text, encoding, newline="\r\n")
     assert json.dumps(cryosbi.image_settings(Entry.load(path))) == json.dumps(IMAGE)
+
+
+@pytest.mark.parametrize(
+    "loosen",
+    [
+        lambda text: f"// exported today\n{text}",
+        lambda text: f"```json\r\n{text}\r\n```\r\n",
+        lambda text: text.removesuffix("}") + ",}",
+    ],
+    ids=["comment", "fence", "trailing-comma"],
+)
+def test_loose_json_gives_the_same_settings_and_a_warning(tmp_path, loosen, caplog, monkeypatch):
+    settings = IMAGE | {"MODEL_FILE": "a//b,}"}
+    (path := tmp_path / "image.json").write_text(loosen(json.dumps(settings)))
+    assert Entry.load(path).table() == settings
+    assert "other programs may refuse it" in caplog.text
+
+    monkeypatch.setitem(sys.modules, "json5", None)
+    with pytest.raises(InputError, match=r"not valid JSON.*it reads"):
+        Entry.load(path)
+
+
+@pytest.mark.parametrize("text", ["", "// nothing", '{"AMP": 0.1,', '{"AMP": 0,1}'])
+def test_json_that_is_cut_short_or_unclear_is_refused(tmp_path, text):
+    (path := tmp_path / "image.json").write_text(text)
+    with pytest.raises(InputError, match="not valid JSON"):
+        Entry.load(path)
+
+
+def test_numbers_in_quotes_give_the_same_settings():
+    quoted = json.loads(json.dumps(IMAGE), parse_float=str, parse_int=str)
+    assert cryosbi.image_settings(Entry(quoted, Path("image.json"))) == IMAGE
 
 
 @pytest.mark.parametrize(
