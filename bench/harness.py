@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import SupportsFloat
+from typing import SupportsFloat, TextIO
 
 import torch
 
@@ -26,7 +26,7 @@ class Arm:
     name: str
     device: torch.device
     assets: dict[str, Path]
-    channel: int | None
+    channel: TextIO | None
     forked_logs: list[Path]
     imports: str
 
@@ -55,10 +55,19 @@ def start() -> Arm:
         name=contract["arm"],
         device=torch.device(contract["device"]),
         assets={name: Path(tree) for name, tree in contract["assets"].items()},
-        channel=contract["channel"],
+        channel=None if contract["channel"] is None else _await_turn(contract["channel"]),
         forked_logs=[Path(log) for log in contract["forked_logs"]],
         imports=imports,
     )
+
+
+def _await_turn(descriptor: int) -> TextIO:
+    """Several pairs import side by side. Each takes its memory only when its turn comes."""
+    channel = socket.socket(fileno=descriptor).makefile("rw")
+    print("{}", file=channel, flush=True)
+    if not channel.readline():
+        raise SystemExit(0)
+    return channel
 
 
 def fork_runs(arm: Arm) -> None:
@@ -106,7 +115,7 @@ class Clock:
     ) -> None:
         if arm.channel is None:
             raise SystemExit("a benchmark takes its turns from `trainmend bench`")
-        self._channel = socket.socket(fileno=arm.channel).makefile("rw")
+        self._channel = arm.channel
         self._on_gpu = arm.device.type == "cuda"
         self._ready = {"workload": workload, "unit": unit}
         self._items = items_per_step * steps_per_block

@@ -66,6 +66,8 @@ PATCHED = ARM["arm"].startswith("patched")
 # It reports made-up blocks, so that no test depends on a clock.
 BENCHMARK = """\
 channel = socket.socket(fileno=ARM["channel"]).makefile("rw")
+print("{{}}", file=channel, flush=True)
+channel.readline()
 print(json.dumps({{"unit": "items", "workload": "toy"}}), file=channel, flush=True)
 while channel.readline():
     time.sleep(0.01)

@@ -47,6 +47,7 @@ class Check(Job):
 class Benchmark(Job):
     target: float
     pairs: int
+    pairs_on_gpu: int
     seconds: int
     only: str
     """The package whose arm is measured, where each has its own; empty for all."""
@@ -206,10 +207,12 @@ def _patterns(settings: Settings, key: str) -> tuple[str, ...]:
 
 
 def _benchmark(settings: Settings, folder: Path) -> Benchmark:
+    pairs = settings.at_least("pairs", stats.MIN_PAIRS, 5)
     benchmark = Benchmark(
         **vars(_job(settings, folder, "throughput.py")),
         target=settings.get("target", float, stats.NO_LOSS),
-        pairs=settings.at_least("pairs", stats.MIN_PAIRS, 5),
+        pairs=pairs,
+        pairs_on_gpu=settings.at_least("pairs_on_gpu", stats.MIN_PAIRS, pairs),
         seconds=settings.at_least("seconds", 1, 6),
         only=settings.get("only", str, ""),
     )

@@ -1,6 +1,7 @@
 """Carries cases from their arms to their results."""
 
 import datetime
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -10,8 +11,8 @@ from packaging.utils import canonicalize_name
 from trainmend import figures, progress
 from trainmend.arms import Arm
 from trainmend.cases import Benchmark, Case, Figure, Job
-from trainmend.reproduction import Reproduction
-from trainmend.results import BenchmarkRow, CaseResult, FigureRow, Machine, Row
+from trainmend.reproduction import Placed, Reproduction
+from trainmend.results import BenchmarkRow, CaseResult, CheckRow, FigureRow, Machine, Row
 from trainmend.runner import Runner
 from trainmend.throughput import Measurement
 
@@ -29,15 +30,32 @@ class Proof:
     seconds: int | None = None
 
     def prove(self, case: Case, original: Arm, patched: list[Arm]) -> CaseResult:
-        placed = [(check, self._device(check)) for check in case.checks if self.run_checks]
-        reproduction = Reproduction(case.name, self.runner, self.clean_runs)
+        return next(self.prove_all([(case, original, patched)]))
+
+    def prove_all(self, cases: list[tuple[Case, Arm, list[Arm]]]) -> Iterator[CaseResult]:
+        """All the checks come first. Each result then follows its case's measurements."""
+        placed = [
+            Placed(case.name, check, self._device(check), original, patched)
+            for case, original, patched in cases
+            for check in case.checks
+            if self.run_checks
+        ]
+        checked = Reproduction(self.runner, self.clean_runs).rows(placed)
+        for case, _, _ in cases:
+            _announced(case, checked.setdefault(case.name, []))
+        for case, original, patched in cases:
+            yield self._measure(case, original, patched, checked[case.name])
+
+    def _measure(
+        self, case: Case, original: Arm, patched: list[Arm], checks: list[CheckRow]
+    ) -> CaseResult:
         result = CaseResult(
             case=case.name,
             date=datetime.datetime.now(datetime.UTC).date().isoformat(),
             machine=self.machine,
             versions=_versions(case, original),
             patches=case.patch_hashes,
-            checks=_announced(case, reproduction.rows(placed, original, patched)),
+            checks=checks,
             benchmarks=[],
         )
         if self.run_benchmarks:
@@ -63,7 +81,8 @@ class Proof:
             for arm in patched
         ]
         if device:
-            pairs, seconds = self.pairs or benchmark.pairs, self.seconds or benchmark.seconds
+            usual = benchmark.pairs_on_gpu if device == "cuda" else benchmark.pairs
+            pairs, seconds = self.pairs or usual, self.seconds or benchmark.seconds
             sized = replace(benchmark, pairs=pairs, seconds=seconds)
             Measurement(case.name, sized, device, self.runner.logs).fill(rows, original, patched)
         return _announced(case, rows)

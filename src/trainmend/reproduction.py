@@ -1,6 +1,7 @@
 """Decides for each check whether the fault is there, and then gone."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from trainmend import processes, stats
 from trainmend.arms import Arm
@@ -8,56 +9,71 @@ from trainmend.cases import RACE_ATTEMPTS, RACE_CLEAN_RUNS, RACE_FAILURES, Check
 from trainmend.results import CheckRow
 from trainmend.runner import Run, Runner
 
-Trial = tuple[Check, Arm, CheckRow]
+
+class Placed(NamedTuple):
+    """A check, with the arms of its case."""
+
+    case: str
+    check: Check
+    device: str | None
+    """None if it needs a GPU that is not here."""
+    original: Arm
+    patched: list[Arm]
+
+
+class Trial(NamedTuple):
+    placed: Placed
+    arm: Arm
+    row: CheckRow
+
+    def plan(self, number: int) -> Run[Check]:
+        case, check = self.placed.case, self.placed.check
+        self.row.logs.append(name := f"{case}/{check.name}.{self.arm.name}.{number}.log")
+        return Run(check, self.row.device, self.arm, name)
 
 
 @dataclass(frozen=True)
 class Reproduction:
-    case: str
     runner: Runner
     clean_runs: int | None
     """Overrides the number of runs of each patched arm."""
 
-    def rows(
-        self, checks: list[tuple[Check, str | None]], original: Arm, patched: list[Arm]
-    ) -> list[CheckRow]:
-        """Each check comes with its device, or None if it needs a GPU that is not here."""
-        faults = [
-            (
-                check,
-                original,
-                CheckRow(check.name, "", on or "cuda", "not reproduced", check.outcome),
-            )
-            for check, on in checks
-        ]
-        self._show_faults([trial for trial, (_, on) in zip(faults, checks, strict=True) if on])
+    def rows(self, checks: list[Placed]) -> dict[str, list[CheckRow]]:
+        """By case. All the cases run together, since few have enough checks to fill the cores."""
+        faults = [Trial(placed, placed.original, _blank_row(placed)) for placed in checks]
+        self._show_faults([trial for trial in faults if trial.placed.device])
         cures = [
-            (check, arm, replace(row, arm=arm.name, logs=list(row.logs)))
-            for check, _, row in faults
-            for arm in patched
+            Trial(placed, arm, replace(row, arm=arm.name, logs=list(row.logs)))
+            for placed, _, row in faults
+            for arm in placed.patched
         ]
-        self._show_cures([trial for trial in cures if trial[2].evidence != "not reproduced"])
-        return [row for _, _, row in cures]
+        self._show_cures([trial for trial in cures if trial.row.evidence != "not reproduced"])
+        found: dict[str, list[CheckRow]] = {}
+        for placed, _, row in cures:
+            found.setdefault(placed.case, []).append(row)
+        return found
 
     def _show_faults(self, trials: list[Trial]) -> None:
         while trials:
             planned = [
-                (row, self._plan(check, arm, row, row.original_runs + number))
-                for check, arm, row in trials
-                for number in range(1, _needed(check) - row.original_failures + 1)
+                (trial.row, trial.plan(trial.row.original_runs + number + 1))
+                for trial in trials
+                for number in range(_needed(trial.placed.check) - trial.row.original_failures)
             ]
-            self.runner.execute([run for _, run in planned], f"{self.case}, original")
+            self.runner.execute([run for _, run in planned], "original")
             for row, run in planned:
                 _judge_original(run, row)
-            trials = [trial for trial in trials if not _conclude_original(trial[0], trial[2])]
+            trials = [
+                each for each in trials if not _conclude_original(each.placed.check, each.row)
+            ]
 
     def _show_cures(self, trials: list[Trial]) -> None:
         planned = [
-            (row, self._plan(check, arm, row, number + 1))
-            for check, arm, row in trials
-            for number in range(self.clean_runs or (RACE_CLEAN_RUNS if check.race else 1))
+            (trial.row, trial.plan(number + 1))
+            for trial in trials
+            for number in range(self.clean_runs or _clean_runs(trial.placed.check))
         ]
-        self.runner.execute([run for _, run in planned], f"{self.case}, patched")
+        self.runner.execute([run for _, run in planned], "patched")
         for row, run in planned:
             row.patched_runs += 1
             if problem := _problem_when_patched(run):
@@ -65,15 +81,20 @@ class Reproduction:
                 _blame(row, run, "fail", problem)
             else:
                 row.patched_line = run.find(run.job.patched_prints) or ""
-        for check, _, row in trials:
+        for placed, _, row in trials:
             if not row.problem:
                 row.verdict = "pass"
-                if check.race or row.patched_runs > 1:
+                if placed.check.race or row.patched_runs > 1:
                     row.crash_rate_bound = stats.crash_rate_bound(row.patched_runs)
 
-    def _plan(self, check: Check, arm: Arm, row: CheckRow, number: int) -> Run[Check]:
-        row.logs.append(name := f"{self.case}/{check.name}.{arm.name}.{number}.log")
-        return Run(check, row.device, arm, name)
+
+def _blank_row(placed: Placed) -> CheckRow:
+    check = placed.check
+    return CheckRow(check.name, "", placed.device or "cuda", "not reproduced", check.outcome)
+
+
+def _clean_runs(check: Check) -> int:
+    return RACE_CLEAN_RUNS if check.race else 1
 
 
 def _needed(check: Check) -> int:

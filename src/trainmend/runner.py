@@ -26,6 +26,10 @@ class Run(Generic[J]):
     """Still None after the run if it hung."""
     output: str = ""
 
+    @property
+    def case(self) -> str:
+        return self.log_name.partition("/")[0]
+
     def find(self, patterns: tuple[str, ...]) -> str | None:
         """The lines that match the first pattern, provided that all the patterns match."""
         matches = [re.search(pattern, self.output, re.MULTILINE) for pattern in patterns]
@@ -67,7 +71,7 @@ class Runner:
         """Fills in each run's status and output."""
         launches: dict[object, Launch] = {}
         for run in runs:
-            key = (run.job.name, run.arm.name) if _forks(run.job) else run.log_name
+            key = (run.case, run.job.name, run.arm.name) if _forks(run.job) else run.log_name
             launches.setdefault(key, []).append(run)
         shared = [launch for launch in launches.values() if not _is_exclusive(launch[0].job)]
         waves = [shared[i : i + self.jobs] for i in range(0, len(shared), self.jobs)]
@@ -75,7 +79,7 @@ class Runner:
 
         done = 0
         for wave in waves:
-            names = ", ".join(dict.fromkeys(launch[0].job.name for launch in wave))
+            names = ", ".join(dict.fromkeys(launch[0].case for launch in wave))
             done += sum(map(len, wave))
             with progress.working(f"{activity}: {names} ({done} of {len(runs)} runs)"):
                 self._execute_together(sorted(wave, key=lambda launch: launch[0].job.timeout))

@@ -3,14 +3,17 @@
 A pair is a fresh process for each arm. They warm up, then take turns to run short blocks in
 mirrored (ABBA) order, so that drift falls on all alike. Each pair gives one figure an arm: blocks
 of one process share its luck in memory layout, so they are not independent samples.
+
+Imports take longer than the measurement, so several pairs import side by side, and then wait.
 """
 
+import itertools
 import json
 import math
 import socket
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,9 +21,14 @@ from typing import Any, TypeVar
 from trainmend import arms, progress, stats
 from trainmend.arms import Arm
 from trainmend.cases import Benchmark
+from trainmend.processes import Child
 from trainmend.results import BenchmarkRow
+from trainmend.runner import cores
 
 T = TypeVar("T")
+
+# Each process that waits holds torch in host memory.
+MOST_PROCESSES = 16
 
 
 class BrokenBenchmarkError(Exception):
@@ -44,19 +52,26 @@ def judge(row: BenchmarkRow) -> None:
 
 
 class _Worker:
-    def __init__(self, arm: Arm, channel: socket.socket, log: Path) -> None:
+    def __init__(self, arm: Arm, channel: socket.socket, child: Child, log: Path) -> None:
         self.arm = arm
         self.items = 0
         self.seconds = 0.0
         self.peak_bytes = 0
         self._channel = channel
+        self._child = child
         self._log = log
 
-    def await_warm_up(self) -> dict[str, Any]:
-        ready = self._receive()
+    def await_imports(self) -> None:
+        self._receive()
         if wrong := self.arm.wrong_import(arms.read_output(self._log)):
             raise BrokenBenchmarkError(f"the benchmark {wrong}")
-        return ready
+
+    def begin_warm_up(self) -> None:
+        with suppress(ConnectionError):  # the reply that is missing will say so
+            self._channel.sendall(b"warm up\n")
+
+    def await_warm_up(self) -> dict[str, Any]:
+        return self._receive()
 
     def run_block(self) -> None:
         block = self._receive(after=b"run\n")
@@ -72,6 +87,9 @@ class _Worker:
 
     def dismiss(self) -> None:
         self._channel.close()
+
+    def await_exit(self, timeout: float) -> None:
+        self._child.wait(timeout)
 
     def _receive(self, after: bytes = b"") -> dict[str, Any]:
         try:
@@ -91,6 +109,10 @@ class _Worker:
         return dict(json.loads(line))
 
 
+Pair = tuple[dict[str, Any], dict[str, _Worker]]
+"""What the workload says of itself, and each arm's worker."""
+
+
 @dataclass
 class Measurement:
     case: str
@@ -105,16 +127,10 @@ class Measurement:
         for row in rows:
             row.logs = self._log_names
         try:
-            for pair in range(1, self.benchmark.pairs + 1):
-                ready, workers = self._run_pair([original, *patched, control], pair)
-                for row in rows:
-                    row.unit, row.workload = ready["unit"], ready["workload"]
-                    roles = {"original": "original", "patched": row.arm, "control": "control"}
-                    for role, name in roles.items():
-                        # Over all blocks: a median would hide a cost that comes now and then.
-                        rate = workers[name].items / workers[name].seconds
-                        row.throughput.setdefault(role, []).append(rate)
-                        row.peak_bytes[role] = workers[name].peak_bytes
+            with closing(self._pairs([original, *patched, control])) as pairs:
+                for ready, workers in pairs:
+                    for row in rows:
+                        _add_pair(row, ready, workers)
         except BrokenBenchmarkError as error:
             for row in rows:
                 row.verdict, row.problem = "broken", str(error)
@@ -122,22 +138,48 @@ class Measurement:
             for row in rows:
                 judge(row)
 
-    def _run_pair(
-        self, all_arms: list[Arm], pair: int
-    ) -> tuple[dict[str, Any], dict[str, _Worker]]:
-        activity = f"{self.case} {self.benchmark.name}: pair {pair} of {self.benchmark.pairs}"
-        with progress.working(activity), ExitStack() as stack:
-            starting = mirrored_order(all_arms, pair)[: len(all_arms)]
-            workers = [stack.enter_context(self._worker(arm, pair)) for arm in starting]
-            ready, *_ = [worker.await_warm_up() for worker in workers]
-            deadline = time.monotonic() + self.benchmark.seconds
-            while time.monotonic() < deadline:
-                for turn in range(len(workers)):
-                    for worker in mirrored_order(workers, turn):
-                        worker.run_block()
-            for worker in workers:
-                worker.dismiss()
-        return ready, {worker.arm.name: worker for worker in workers}
+    def _pairs(self, all_arms: list[Arm]) -> Generator[Pair, None, None]:
+        numbers = range(1, self.benchmark.pairs + 1)
+        size = max(1, min(cores(), MOST_PROCESSES) // len(all_arms))
+        for first in range(0, len(numbers), size):
+            with ExitStack() as stack:
+                stacks = {
+                    pair: stack.enter_context(ExitStack()) for pair in numbers[first : first + size]
+                }
+                wave = {
+                    pair: [
+                        own.enter_context(self._worker(arm, pair))
+                        for arm in mirrored_order(all_arms, pair)[: len(all_arms)]
+                    ]
+                    for pair, own in stacks.items()
+                }
+                # None may still be importing while another is timed.
+                with self._working(f"starting pair {numbers[first]}"):
+                    for worker in itertools.chain(*wave.values()):
+                        worker.await_imports()
+                for pair, workers in wave.items():
+                    with self._working(f"pair {pair}"), stacks[pair]:
+                        ready = self._run_pair(workers)
+                    yield ready, {worker.arm.name: worker for worker in workers}
+
+    def _run_pair(self, workers: list[_Worker]) -> dict[str, Any]:
+        for worker in workers:
+            worker.begin_warm_up()
+        ready, *_ = [worker.await_warm_up() for worker in workers]
+        deadline = time.monotonic() + self.benchmark.seconds
+        while time.monotonic() < deadline:
+            for turn in range(len(workers)):
+                for worker in mirrored_order(workers, turn):
+                    worker.run_block()
+        for worker in workers:
+            worker.dismiss()
+        for worker in workers:
+            worker.await_exit(self.benchmark.timeout)
+        return ready
+
+    def _working(self, what: str) -> AbstractContextManager[None]:
+        name, pairs = self.benchmark.name, self.benchmark.pairs
+        return progress.working(f"{self.case} {name}: {what} of {pairs}")
 
     @contextmanager
     def _worker(self, arm: Arm, pair: int) -> Iterator[_Worker]:
@@ -152,5 +194,12 @@ class Measurement:
             arm.start(self.benchmark, self.device, log, channel=theirs.fileno()) as child,
         ):
             theirs.close()
-            yield _Worker(arm, ours, log)
-            child.wait(self.benchmark.timeout)
+            yield _Worker(arm, ours, child, log)
+
+
+def _add_pair(row: BenchmarkRow, ready: dict[str, Any], workers: dict[str, _Worker]) -> None:
+    row.unit, row.workload = ready["unit"], ready["workload"]
+    for role, name in {"original": "original", "patched": row.arm, "control": "control"}.items():
+        # Over all blocks: a median would hide a cost that comes now and then.
+        row.throughput.setdefault(role, []).append(workers[name].items / workers[name].seconds)
+        row.peak_bytes[role] = workers[name].peak_bytes

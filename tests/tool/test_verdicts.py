@@ -3,11 +3,12 @@
 import json
 import re
 import shutil
+import sys
 
 import pytest
 
 from toy import PRELUDE, make_wheel, replace_in
-from trainmend import files
+from trainmend import cli, files, throughput
 from trainmend.project import Project
 
 
@@ -152,6 +153,24 @@ def test_an_arm_ten_per_cent_slower_fails_the_run(toy):
     assert row["verdict"] == "fail"
     assert (row["ratio"]["mean"], row["control"]["mean"]) == pytest.approx((0.9, 1.0))
     assert len(row["logs"]) == 9
+
+
+def test_pairs_import_side_by_side_and_warm_up_one_by_one(toy, tmp_path, monkeypatch):
+    events = tmp_path / "events"
+    toy.benchmark()
+    note = f"open({str(events)!r}, 'a').write"
+    script = toy.case / "throughput.py"
+    replace_in(script, "channel = socket", f"{note}('i')\nchannel = socket")
+    replace_in(script, "\nchannel.readline()\n", f"\nchannel.readline()\n{note}('w')\n")
+    script.write_text(f"{script.read_text()}{note}('x')\n")
+    monkeypatch.setenv("TRAINMEND_ROOT", str(toy.root))
+    monkeypatch.setenv("TRAINMEND_CACHE", str(toy.cache))
+    monkeypatch.chdir(toy.root)
+    monkeypatch.setattr(throughput, "cores", lambda: 6)
+    flags = ["--offline", "--device", "cpu", "--python", sys.executable]
+    args = cli.build_parser().parse_args(["bench", *flags])
+    assert args.run(args) == 0
+    assert events.read_text() == "iiiiii" + 2 * "wwwxxx" + "iii" + "wwwxxx"
 
 
 def test_inconclusive_fails_only_when_strict(toy):

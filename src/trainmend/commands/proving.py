@@ -82,7 +82,7 @@ def prove(
         progress.say(f"using {base.executable}: {hardware}")
         cases, left_out = _split_by_torch(cases, base.torch, named=bool(args.cases))
         # Everything is prepared first, so that a set-up error comes before any long run.
-        prepared = [arms.prepare(case, base, registry) for case in cases]
+        prepared = [(case, *arms.prepare(case, base, registry)) for case in cases]
         if not args.cases:
             left_out |= {
                 case.name: "runs only when named" for case in project.cases() if case.opt_in
@@ -100,12 +100,12 @@ def prove(
             args.seconds,
         )
         found: list[CaseResult] = []
-        for case, (original, patched) in zip(cases, prepared, strict=True):
-            found.append(result := proof.prove(case, original, patched))
+        for result in proof.prove_all(prepared):
+            found.append(result)
             if record and result.holds(strict=args.strict):
                 progress.say(f"recorded {results.record(result, record)}")
             elif record:
-                progress.say(f"{case.name} does not hold, so its recorded result is left as it was")
+                progress.say(f"{result.case} does not hold, so its recorded result is unchanged")
 
     holds = all(result.holds(strict=args.strict) for result in found)
     report = {
