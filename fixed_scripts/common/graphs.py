@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fixed_scripts.common import host_data
+
 Captured = tuple[torch.cuda.CUDAGraph, Tensor]
 
 # The allocators keep a pointer to a graph whose capture was invalidated.
@@ -52,7 +54,7 @@ def _capture(work: Callable[[], Tensor], pool: Any) -> Captured:
     # Other threads, such as the one that reads batches, may go on using CUDA.
     graph.capture_begin(pool=pool, capture_error_mode="thread_local")
     try:
-        with _syncs_refused():
+        with _syncs_refused(), host_data.Refused():
             return graph, work()
     finally:
         try:
