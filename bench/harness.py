@@ -98,6 +98,12 @@ def _gpu_bytes() -> int:
     return int(torch.cuda.get_device_properties(0).total_memory)
 
 
+def _copies_that_fit() -> int:
+    """Of this process, in the GPU memory that is still free."""
+    # A context, its libraries and their workspaces are outside torch's count.
+    return int(torch.cuda.mem_get_info()[0] // (1.2 * torch.cuda.max_memory_reserved() + 2**31))
+
+
 class Clock:
     """Times a training loop in blocks, and holds it between them while the other arms run."""
 
@@ -117,7 +123,7 @@ class Clock:
             raise SystemExit("a benchmark takes its turns from `trainmend bench`")
         self._channel = arm.channel
         self._on_gpu = arm.device.type == "cuda"
-        self._ready = {"workload": workload, "unit": unit}
+        self._ready: dict[str, object] = {"workload": workload, "unit": unit}
         self._items = items_per_step * steps_per_block
         self._steps_per_block = steps_per_block
         self._steps_taken = steps_taken
@@ -146,7 +152,7 @@ class Clock:
 
         if self._began is None:
             self._pin_to_shared_cores()
-            report: object = self._ready
+            report: object = self._ready | {"copies": _copies_that_fit() if self._on_gpu else 0}
         else:
             report = {
                 "seconds": now - self._began[0],

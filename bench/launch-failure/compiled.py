@@ -35,7 +35,8 @@ def seconds_a_step(training: Original | Training) -> float:
 
 
 contenders: list[Original | Training] = [original, compiled, script]
-start_up = [seconds_a_step(training) * len(batches) for training in contenders]
+for training in contenders:  # warms up, compiles and captures
+    seconds_a_step(training)
 times = dict.fromkeys(contenders, 0.0)
 for training in itertools.chain(*[contenders, contenders[::-1]] * (ROUNDS // 2)):
     times[training] += 1000 * seconds_a_step(training) / ROUNDS
@@ -43,6 +44,5 @@ for training in itertools.chain(*[contenders, contenders[::-1]] * (ROUNDS // 2))
 harness.report_figure(
     times[compiled] / times[original],
     f"{description}; a step takes {times[original]:.1f} ms in the original, {times[compiled]:.1f} "
-    f"ms under torch.compile and {times[script]:.1f} ms in the script; the first {len(batches)} "
-    f"take {start_up[1]:.0f} s under torch.compile and {start_up[2]:.0f} s in the script",
+    f"ms under torch.compile and {times[script]:.1f} ms in the script",
 )

@@ -13,7 +13,7 @@ from trainmend.runner import Run, Runner
 def fill(row: FigureRow, figure: Figure, arm: Arm, case: str, runner: Runner) -> None:
     run = Run(figure, row.device, arm, f"{case}/{figure.name}.{arm.name}.log")
     row.logs.append(run.log_name)
-    runner.execute([run], case)
+    runner.execute([run], figure.name)
 
     row.verdict = "broken"
     reported = re.search(r"^figure (\{.*\})$", run.output, re.MULTILINE)

@@ -62,6 +62,11 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def most_processes() -> int:
+    """Each holds torch in host memory."""
+    return min(cores(), 16)
+
+
 @dataclass(frozen=True)
 class Runner:
     logs: Path

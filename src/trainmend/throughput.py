@@ -4,10 +4,10 @@ A pair is a fresh process for each arm. They warm up, then take turns to run sho
 mirrored (ABBA) order, so that drift falls on all alike. Each pair gives one figure an arm: blocks
 of one process share its luck in memory layout, so they are not independent samples.
 
-Imports take longer than the measurement, so several pairs import side by side, and then wait.
+Starting takes longer than the measurement, so pairs import and warm up side by side, as far as the
+cores and the GPU's memory allow, and then wait for their turn.
 """
 
-import itertools
 import json
 import math
 import socket
@@ -16,19 +16,16 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from trainmend import arms, progress, stats
 from trainmend.arms import Arm
 from trainmend.cases import Benchmark
 from trainmend.processes import Child
 from trainmend.results import BenchmarkRow
-from trainmend.runner import cores
+from trainmend.runner import most_processes
 
 T = TypeVar("T")
-
-# Each process that waits holds torch in host memory.
-MOST_PROCESSES = 16
 
 
 class BrokenBenchmarkError(Exception):
@@ -54,6 +51,7 @@ def judge(row: BenchmarkRow) -> None:
 class _Worker:
     def __init__(self, arm: Arm, channel: socket.socket, child: Child, log: Path) -> None:
         self.arm = arm
+        self.ready: dict[str, Any] = {}
         self.items = 0
         self.seconds = 0.0
         self.peak_bytes = 0
@@ -70,8 +68,8 @@ class _Worker:
         with suppress(ConnectionError):  # the reply that is missing will say so
             self._channel.sendall(b"warm up\n")
 
-    def await_warm_up(self) -> dict[str, Any]:
-        return self._receive()
+    def await_warm_up(self) -> None:
+        self.ready = self._receive()
 
     def run_block(self) -> None:
         block = self._receive(after=b"run\n")
@@ -109,8 +107,10 @@ class _Worker:
         return dict(json.loads(line))
 
 
-Pair = tuple[dict[str, Any], dict[str, _Worker]]
-"""What the workload says of itself, and each arm's worker."""
+class Pair(NamedTuple):
+    number: int
+    workers: list[_Worker]
+    processes: ExitStack
 
 
 @dataclass
@@ -128,9 +128,9 @@ class Measurement:
             row.logs = self._log_names
         try:
             with closing(self._pairs([original, *patched, control])) as pairs:
-                for ready, workers in pairs:
+                for pair in pairs:
                     for row in rows:
-                        _add_pair(row, ready, workers)
+                        _add_pair(row, pair)
         except BrokenBenchmarkError as error:
             for row in rows:
                 row.verdict, row.problem = "broken", str(error)
@@ -140,42 +140,50 @@ class Measurement:
 
     def _pairs(self, all_arms: list[Arm]) -> Generator[Pair, None, None]:
         numbers = range(1, self.benchmark.pairs + 1)
-        size = max(1, min(cores(), MOST_PROCESSES) // len(all_arms))
+        size = max(1, most_processes() // len(all_arms))
+        room = 1  # until the first pair has shown what it needs
         for first in range(0, len(numbers), size):
             with ExitStack() as stack:
-                stacks = {
-                    pair: stack.enter_context(ExitStack()) for pair in numbers[first : first + size]
-                }
-                wave = {
-                    pair: [
-                        own.enter_context(self._worker(arm, pair))
-                        for arm in mirrored_order(all_arms, pair)[: len(all_arms)]
-                    ]
-                    for pair, own in stacks.items()
-                }
-                # None may still be importing while another is timed.
-                with self._working(f"starting pair {numbers[first]}"):
-                    for worker in itertools.chain(*wave.values()):
+                wave = [
+                    self._start(all_arms, pair, stack) for pair in numbers[first : first + size]
+                ]
+                with self._working(f"starting pair {wave[0].number}"):
+                    for worker in _workers_of(wave):
                         worker.await_imports()
-                for pair, workers in wave.items():
-                    with self._working(f"pair {pair}"), stacks[pair]:
-                        ready = self._run_pair(workers)
-                    yield ready, {worker.arm.name: worker for worker in workers}
+                while wave:
+                    group, wave = wave[:room], wave[room:]
+                    yield from self._run_group(group)
+                    if group[0].number == 1:
+                        copies = min(worker.ready.get("copies", 0) for worker in group[0].workers)
+                        room += copies // len(all_arms)
 
-    def _run_pair(self, workers: list[_Worker]) -> dict[str, Any]:
-        for worker in workers:
-            worker.begin_warm_up()
-        ready, *_ = [worker.await_warm_up() for worker in workers]
-        deadline = time.monotonic() + self.benchmark.seconds
-        while time.monotonic() < deadline:
-            for turn in range(len(workers)):
-                for worker in mirrored_order(workers, turn):
-                    worker.run_block()
+    def _start(self, all_arms: list[Arm], number: int, stack: ExitStack) -> Pair:
+        own = stack.enter_context(ExitStack())
+        starting = mirrored_order(all_arms, number)[: len(all_arms)]
+        return Pair(number, [own.enter_context(self._worker(arm, number)) for arm in starting], own)
+
+    def _run_group(self, group: list[Pair]) -> Iterator[Pair]:
+        """They warm up together and end together, so nothing else runs while one is timed."""
+        workers = _workers_of(group)
+        with self._working(f"warming up pair {group[0].number}"):
+            for worker in workers:
+                worker.begin_warm_up()
+            for worker in workers:
+                worker.await_warm_up()
+        for pair in group:
+            with self._working(f"pair {pair.number}"):
+                deadline = time.monotonic() + self.benchmark.seconds
+                while time.monotonic() < deadline:
+                    for turn in range(len(pair.workers)):
+                        for worker in mirrored_order(pair.workers, turn):
+                            worker.run_block()
+            yield pair
         for worker in workers:
             worker.dismiss()
         for worker in workers:
             worker.await_exit(self.benchmark.timeout)
-        return ready
+        for pair in group:
+            pair.processes.close()
 
     def _working(self, what: str) -> AbstractContextManager[None]:
         name, pairs = self.benchmark.name, self.benchmark.pairs
@@ -197,7 +205,12 @@ class Measurement:
             yield _Worker(arm, ours, child, log)
 
 
-def _add_pair(row: BenchmarkRow, ready: dict[str, Any], workers: dict[str, _Worker]) -> None:
+def _workers_of(pairs: list[Pair]) -> list[_Worker]:
+    return [worker for pair in pairs for worker in pair.workers]
+
+
+def _add_pair(row: BenchmarkRow, pair: Pair) -> None:
+    workers, ready = {worker.arm.name: worker for worker in pair.workers}, pair.workers[0].ready
     row.unit, row.workload = ready["unit"], ready["workload"]
     for role, name in {"original": "original", "patched": row.arm, "control": "control"}.items():
         # Over all blocks: a median would hide a cost that comes now and then.

@@ -155,22 +155,28 @@ def test_an_arm_ten_per_cent_slower_fails_the_run(toy):
     assert len(row["logs"]) == 9
 
 
-def test_pairs_import_side_by_side_and_warm_up_one_by_one(toy, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("copies", "later"), [(2, "wwwxxx" * 2), (3, "wwwwwwxxxxxx")], ids=["no room", "room"]
+)
+def test_pairs_start_side_by_side_as_far_as_there_is_room(
+    toy, tmp_path, monkeypatch, copies, later
+):
     events = tmp_path / "events"
     toy.benchmark()
     note = f"open({str(events)!r}, 'a').write"
     script = toy.case / "throughput.py"
     replace_in(script, "channel = socket", f"{note}('i')\nchannel = socket")
     replace_in(script, "\nchannel.readline()\n", f"\nchannel.readline()\n{note}('w')\n")
+    replace_in(script, '"unit"', f'"copies": {copies}, "unit"')
     script.write_text(f"{script.read_text()}{note}('x')\n")
     monkeypatch.setenv("TRAINMEND_ROOT", str(toy.root))
     monkeypatch.setenv("TRAINMEND_CACHE", str(toy.cache))
     monkeypatch.chdir(toy.root)
-    monkeypatch.setattr(throughput, "cores", lambda: 6)
+    monkeypatch.setattr(throughput, "most_processes", lambda: 9)
     flags = ["--offline", "--device", "cpu", "--python", sys.executable]
-    args = cli.build_parser().parse_args(["bench", *flags])
+    args = cli.build_parser().parse_args(["bench", "--pairs=4", *flags])
     assert args.run(args) == 0
-    assert events.read_text() == "iiiiii" + 2 * "wwwxxx" + "iii" + "wwwxxx"
+    assert events.read_text() == f"iiiiiiiiiwwwxxx{later}iiiwwwxxx"
 
 
 def test_inconclusive_fails_only_when_strict(toy):

@@ -21,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--jobs",
         type=options.whole_number(1, 256),
-        default=min(runner.cores(), 8),
+        default=runner.most_processes(),
         metavar="N",
         help="reproducers to run at once (default: %(default)s, by this machine's cores)",
     )
