@@ -5,14 +5,11 @@ import subprocess
 import sys
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from toy import SOURCE, replace_in
 from toy_upstream import TEST, add_export, make_repository
 from trainmend import results
-from trainmend.exporting import markdown
 from trainmend.patching import git
 from trainmend.project import Project
 
@@ -125,15 +122,6 @@ def test_figures_are_given_only_while_they_are_current(toy, recipe):
     replace_in(toy.patch, "max(1,", "max(1.0,")
     assert "has changed since" in text("stale")
     assert "4/5" not in text("stale")
-
-
-@given(st.text("a`*_[]()<>|#\\ \n!", min_size=1, max_size=30).filter(str.strip))
-def test_text_stays_text_in_markdown(text):
-    parser = MarkdownIt()
-    (fence,) = parser.parse(markdown.block(text))
-    assert fence.content.rstrip() == text.rstrip()
-    _, inline, _ = parser.parse(markdown.prose(f"Cause: {text}"))
-    assert {child.type for child in inline.children} <= {"text", "code_inline"}
 
 
 @pytest.mark.parametrize("name", ["pull-request.md", "0002-old.patch"])

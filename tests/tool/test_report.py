@@ -5,6 +5,11 @@ from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from trainmend.reporting import escaping
 
 HOSTILE = "<script>x</script> | [a](b) & *c*"
 
@@ -57,6 +62,21 @@ def test_a_results_words_stay_text_and_it_cannot_name_other_files(toy, result):
     assert "private" not in text
     assert "ZeroDivisionError" in text
     assert HOSTILE in "".join(ElementTree.parse(toy.root / "plot.svg").getroot().itertext())
+
+
+@given(st.text("a`*_[]()<>|#~&;\\ \n!", min_size=1, max_size=30).filter(str.strip))
+@example("toy/__init__.py")
+@example("~~a~~ &lt;")
+def test_text_stays_text_in_markdown(text):
+    parser = MarkdownIt().enable(["strikethrough", "table"])
+    (fence,) = parser.parse(escaping.block(text))
+    assert fence.content.rstrip() == text.rstrip()
+
+    *_, cell = (t for t in parser.parse(f"| a |\n|---|\n| {escaping.plain(text)} |") if t.children)
+    assert [(c.type, c.content) for c in cell.children] == [("text", " ".join(text.split()))]
+
+    _, inline, _ = parser.parse(escaping.prose(f"Cause: {text}"))
+    assert {child.type for child in inline.children} <= {"text", "code_inline"}
 
 
 def test_the_plot_is_to_scale(toy, result):

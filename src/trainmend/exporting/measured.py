@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from trainmend.exporting import markdown
 from trainmend.packages import Package
-from trainmend.reporting.markdown import of_case
+from trainmend.reporting import escaping, markdown
 from trainmend.results import Recorded
 
 
@@ -25,8 +24,8 @@ def paragraphs(package: Package, case: str, recorded: Recorded | None) -> Iterat
         figures=[row for row in recorded.result.figures if row.arm in arms],
     )
     yield f"By {command}:"
-    yield of_case(replace(recorded, result=result)).rstrip()
+    yield markdown.of_case(replace(recorded, result=result)).rstrip()
     for row in result.checks:
         if row.original_line:
             after = row.patched_line or "ran to the end"
-            yield markdown.block(f"{row.name}\nbefore: {row.original_line}\nafter:  {after}")
+            yield escaping.block(f"{row.name}\nbefore: {row.original_line}\nafter:  {after}")

@@ -4,8 +4,9 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping
 
-from trainmend.exporting import commits, markdown, measured
+from trainmend.exporting import commits, measured
 from trainmend.exporting.recipe import Recipe
+from trainmend.reporting import escaping
 from trainmend.results import Recorded
 
 DISCLOSURE = "An AI model wrote this code, its tests and this text."
@@ -17,12 +18,12 @@ def proposal_name(recipe: Recipe) -> str:
 
 def proposal(recipe: Recipe, results: Mapping[str, Recorded | None]) -> Iterator[str]:
     """Its paragraphs."""
-    yield f"# {markdown.prose(recipe.title)}"
+    yield f"# {escaping.prose(recipe.title)}"
     yield DISCLOSURE
     for step in recipe.steps:
-        yield f"## {markdown.prose(step.patch.subject)}"
+        yield f"## {escaping.prose(step.patch.subject)}"
         for paragraph in commits.message_of(step.patch).decode().split("\n\n")[1:]:
-            yield re.sub(r"^(\w+):", r"**\1:**", markdown.prose(paragraph))
+            yield re.sub(r"^(\w+):", r"**\1:**", escaping.prose(paragraph))
 
     yield "## Reproducer"
     yield from _inline_reproducer(recipe) if recipe.is_issue else _reproducer(recipe)
@@ -44,7 +45,7 @@ def instructions(recipe: Recipe) -> Iterator[str]:
     yield "## Steps"
     where = "commit below" if package.commit else f"commit of release {package.release.version}"
     yield f"In a clone that Python imports, at the {where}, with `EXPORT` set to this folder:"
-    yield markdown.block("\n".join(_commands(recipe)), "sh")
+    yield escaping.block("\n".join(_commands(recipe)), "sh")
     if recipe.is_issue:
         yield "That is for your own copy. Send no pull request: open an issue with `issue.md`."
     else:
@@ -80,10 +81,10 @@ def _reproducer(recipe: Recipe) -> Iterator[str]:
         f"git restore {source}",
         f"{_test_command(recipe)}  # passes",
     ]
-    yield markdown.block("\n".join(commands), "sh")
+    yield escaping.block("\n".join(commands), "sh")
 
 
 def _inline_reproducer(recipe: Recipe) -> Iterator[str]:
     for name, text in recipe.tests.items():
         yield f"Save this as `{name}`, and run it with pytest:"
-        yield markdown.block(text, "python")
+        yield escaping.block(text, "python")

@@ -1,9 +1,9 @@
 """Results as Markdown. Whatever a result says stays text."""
 
-import re
 from collections.abc import Iterable, Sequence
 
 from trainmend.reporting import summary
+from trainmend.reporting.escaping import plain
 from trainmend.results import Recorded
 
 
@@ -18,13 +18,9 @@ def of_case(recorded: Recorded) -> str:
 
 
 def _table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    head, *body = (f"| {' | '.join(map(_escape, cells))} |\n" for cells in (columns, *rows))
+    head, *body = (f"| {' | '.join(map(plain, cells))} |\n" for cells in (columns, *rows))
     return f"{head}{'|---' * len(columns)}|\n{''.join(body)}\n"
 
 
 def _bullets(notes: Iterable[str]) -> str:
-    return "".join(f"- {_escape(note)}\n" for note in notes)
-
-
-def _escape(text: str) -> str:
-    return re.sub(r"[\\`*\[\]|&~$]|<(?! )|\b_|_\b", r"\\\g<0>", " ".join(text.split()))
+    return "".join(f"- {plain(note)}\n" for note in notes)
