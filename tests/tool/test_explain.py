@@ -83,9 +83,11 @@ def test_the_earlier_fault_comes_first_unless_it_is_a_guess(log):
     assert cases_of(explain(log(f"{logs.LAUNCH}\n{oom}"))) == ["attention-memory", "launch-failure"]
 
 
-def test_a_hang_is_not_blamed_on_a_case_when_another_rank_raised(log):
-    hang, error = traceback(logs.LAMPE, error=logs.TIMEOUT), "KeyError: 'theta'"
-    report = explain(log(on_rank(0, hang) + on_rank(1, error)))
+@pytest.mark.parametrize("error", ["KeyError: 'theta'", "AssertionError"])
+@pytest.mark.parametrize("steps", ["", "Mean Squared Error: 0.5\nError\n" * 300], ids=["0", "300"])
+def test_a_hang_is_not_blamed_on_a_case_when_another_rank_raised(log, error, steps):
+    hang = traceback(logs.LAMPE, error=logs.TIMEOUT)
+    report = explain(log(steps + on_rank(0, hang) + on_rank(1, error)))
     assert report["matches"] == []
     assert (report["first_error"]["rank"], report["first_error"]["text"]) == (1, error)
 

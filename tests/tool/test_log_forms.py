@@ -115,6 +115,12 @@ def test_the_form_of_a_log_does_not_change_its_answer(form):
         assert answers(FORMS[form](text)) == [], text
 
 
+@pytest.mark.parametrize("form", ["colour", "CRLF", "CR", "notebook", "JSON lines", "utf-16"])
+def test_an_unknown_exception_is_found_in_each_form(form):
+    text = crash_logs.on_rank(1, crash_logs.traceback(crash_logs.USER, error="KeyError: 7"))
+    assert "KeyError: 7" in diagnosed(FORMS[form](text)).first_error.text
+
+
 @pytest.mark.parametrize("prefix", PREFIXES)
 @given(st.sampled_from(SAMPLES), st.integers(30, 120))
 def test_a_line_may_be_wrapped_anywhere_and_then_prefixed(prefix, sample, width):

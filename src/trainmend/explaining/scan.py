@@ -6,7 +6,7 @@ from itertools import chain, islice, pairwise
 
 from trainmend.explaining.phrases import Sieve
 from trainmend.explaining.signatures import Sign, Signatures
-from trainmend.explaining.window import Sighting, Window
+from trainmend.explaining.window import PREFIX, Sighting, Window
 
 NEAR_BYTES = 3000
 # Each window begins with the end of the last, with room for what is near and for its prefixes.
@@ -15,8 +15,13 @@ _OVERLAP_BYTES = 2**14
 _TRIES_PER_BLOCK = 200
 # The end of a log, where most crashes are, is always searched.
 _END_BYTES = 2**18
-_ERROR = re.compile(rb"(?:Error|Exception): ")
-_RAISED = re.compile(rb'[\s"]*+(?:what\(\): +)?[\w.]*(?:Error|Exception): ')
+_ERROR = re.compile(rb"E(?:rror|xception)(?:: |[\r\n])")
+# An exception's name begins its line, and may be all of it, as after a plain `assert`. The window
+# leaves a prefix that follows a CR, or the quote that opens a line of a notebook.
+_RAISED = re.compile(
+    rb'[\r\n][ \t"]*+(?:(?:%s) *+)*+(?:what\(\): +)?' % PREFIX
+    + rb"([\w.]++)(?:(?<=Error)|(?<=Exception))(?:: |(?<=\w{6})(?![^\r\n]))"
+)
 
 
 class Scan:
@@ -51,7 +56,7 @@ class Scan:
 
     def _may_hold_news(self, data: bytes) -> bool:
         """Spares most blocks the removal of prefixes. Only a phrase that one splits can escape."""
-        if b"Error: " in data or b"Exception: " in data:
+        if _ERROR.search(data):
             return True
         candidates = self._sieve.sift(data)
         unseen = self._wanted - self.found.keys()
@@ -61,11 +66,10 @@ class Scan:
         for sign in self._wanted - self.found.keys():
             if sightings := _first(sign, window):
                 self.found[sign] = sightings
-        if self.first_error is None:
-            for error in islice(_ERROR.finditer(window.text), _TRIES_PER_BLOCK):
-                line = window.line_around(*error.span())
-                if _RAISED.match(window.text, *line) and not window.touches(self._follow_on, *line):
-                    self.first_error = window.sighting(*error.span())
+        if self.first_error is None and _ERROR.search(window.text):
+            for error in islice(_RAISED.finditer(window.text), _TRIES_PER_BLOCK):
+                if not window.touches(self._follow_on, *window.line_around(*error.span(1))):
+                    self.first_error = window.sighting(*error.span(1))
                     break
 
 

@@ -9,18 +9,19 @@ from functools import cached_property
 from trainmend.explaining.phrases import Phrase, Sieve
 from trainmend.explaining.signatures import Clue
 
-_PREFIX = b"|".join(
+PREFIX = b"|".join(
     [
         rb"\[(?:[Rr]ank ?|default)\d++\]:?",  # torch and torchrun
         rb"\[\d++,\d++\]<std(?:out|err)>:",  # mpirun --tag-output
         rb"\[\d++\](?= )",  # MPICH
+        rb'\{"log": ?"',  # Docker's JSON lines
         rb"\[?\d{4}-\d\d-\d\d[T ][\d:.,+]++Z?\]?(?: std(?:out|err) [FP])?",  # container logs
         rb"(?:\d[\d.]*+|[a-z][a-z0-9.-]*+(?<=\d)):(?= )",  # srun --label and pdsh
         rb"\(\w++ pid=\d++[^)\n]{0,40}\)",  # Ray
         rb"[a-z][a-z0-9_-]*+(?<=\d) ++\|",  # docker compose
     ]
 )
-_PREFIXES = re.compile(rb"\n(?: {0,4}+(?:%s))++" % _PREFIX)
+_PREFIXES = re.compile(rb"\n(?: {0,4}+(?:%s))++" % PREFIX)
 _RANK = re.compile(rb"\[(?:[Rr]ank ?|default|\d+,)(\d{1,9})\]|^ *\[?(\d{1,6})[]:] ")
 _BEFORE, _AFTER = 160, 240
 
