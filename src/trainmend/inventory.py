@@ -12,6 +12,7 @@ from trainmend import files
 from trainmend.errors import SetupError
 
 _ENTRY = re.compile(r"([A-Za-z0-9][\w.-]*)(?:\s*@.*|(?:\s*===?\s*|\s+)(\S+)(?:\s.*)?)?")
+_LEGACY_VERSION = re.compile(r"\d[\w.+~-]*")
 
 
 @dataclass(frozen=True)
@@ -41,5 +42,7 @@ def load(path: Path) -> Inventory:
         try:
             versions[canonicalize_name(entry[1])] = Version(entry[2]) if entry[2] else None
         except InvalidVersion:
-            raise SetupError(problem) from None
+            # Ubuntu's own packages have versions such as 1.1build1, which meet no requirement.
+            if not _LEGACY_VERSION.fullmatch(entry[2]):
+                raise SetupError(problem) from None
     return Inventory(versions)

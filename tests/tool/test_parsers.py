@@ -120,6 +120,13 @@ def test_a_package_list_reads_in_each_of_its_forms(versions, line, heading, form
     assert not has.satisfies(Requirement("zuko"))
 
 
+def test_a_package_list_may_hold_ubuntus_own_versions(tmp_path):
+    (path := tmp_path / "have.txt").write_text(
+        "distro-info===1.1build1\nnumpy==2.0\npython-debian 0.1.43ubuntu1\n"
+    )
+    assert [*inventory.load(path).versions] == ["numpy"]
+
+
 def test_a_package_list_may_lack_versions_but_not_sense(tmp_path):
     (path := tmp_path / "have.txt").write_text("numpy\nscipy @ file:///build/scipy\n")
     assert inventory.load(path).versions == {"numpy": None, "scipy": None}
