@@ -1,6 +1,7 @@
 """`trainmend report`: the Markdown, the page, the plot and the figures in the docs."""
 
 import json
+import shutil
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -100,10 +101,14 @@ def test_a_near_miss_is_not_rounded_into_a_pass(toy, result):
 def test_a_changed_patch_reads_stale(toy, result):
     record(toy, result, patches={})
     assert toy.run("report").count("| stale |") == 2
+    (readme := toy.root / "README.md").write_text("<!-- result: empty-mean speed --><!-- end -->")
+    toy.run("report", "--docs")
+    assert "-->2.00×, stale<!--" in readme.read_text()
 
 
 def test_the_docs_get_their_figures_and_keep_the_rest(toy, result):
     record(toy, result)
+    shutil.copytree(toy.case, toy.case.with_name("other"))
     (readme := toy.root / "README.md").write_text(
         "It is <!-- result: empty-mean speed -->9×<!-- end --> as fast.\n"
         "<!-- result: empty-mean -->\nold\n<!-- end -->\n<!-- result: other --><!-- end -->\n"
@@ -117,9 +122,14 @@ def test_the_docs_get_their_figures_and_keep_the_rest(toy, result):
     toy.run("report", "--docs")
     assert readme.read_text() == text
 
-    readme.write_text(broken := "<!-- result: empty-mean -->\nprose\n" + text)
-    assert "has no <!-- end -->" in toy.run("report", "--docs", status=2)
-    assert readme.read_text() == broken
+    for broken, cause in {
+        f"<!-- result: empty-mean -->\nprose\n{text}": "has no <!-- end -->",
+        f"{text}<!-- result: empty-mean speed -->9×\n": "has no <!-- end -->",
+        text.replace("empty-mean speed", "empty-man speed"): "names no case",
+    }.items():
+        readme.write_text(broken)
+        assert cause in toy.run("report", "--docs", status=2)
+        assert readme.read_text() == broken
 
 
 def test_bad_input_is_named(toy):

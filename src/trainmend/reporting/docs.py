@@ -11,14 +11,15 @@ from trainmend.results import Recorded
 
 PLOT = Path("docs/results.svg")
 
-_MARKED = re.compile(r"(?<!`)(<!-- result: (\S+) ?(\S*) -->).*?(<!-- end -->)", re.DOTALL)
+_MARKED = re.compile(r"(?<!`)(<!-- result: (\S+) ?(\S*) -->).*?(<!-- end -->|\Z)", re.DOTALL)
 
 
 def outdated(root: Path, found: Sequence[Recorded]) -> dict[Path, str]:
     """Each file whose figures are not those of the results, with what it should hold."""
     by_case = {each.result.case: each for each in found}
     pages = [*root.glob("README.md"), *sorted(root.glob("docs/**/*.md"))]
-    wanted = {page: _filled(page, by_case) for page in pages} | {root / PLOT: plot.draw(found)}
+    wanted = {page: _filled(page, root / "bench", by_case) for page in pages}
+    wanted[root / PLOT] = plot.draw(found)
     return {
         path: text
         for path, text in wanted.items()
@@ -26,11 +27,13 @@ def outdated(root: Path, found: Sequence[Recorded]) -> dict[Path, str]:
     }
 
 
-def _filled(page: Path, by_case: Mapping[str, Recorded]) -> str:
+def _filled(page: Path, bench: Path, by_case: Mapping[str, Recorded]) -> str:
     def fill(match: re.Match[str]) -> str:
         opening, case, benchmark, closing = match.groups()
-        if "<!-- result:" in match[0].removeprefix(opening):
-            raise SetupError(f"{page}: {opening} has no {closing}")
+        if not closing or "<!-- result:" in match[0].removeprefix(opening):
+            raise SetupError(f"{page}: {opening} has no <!-- end -->")
+        if not (bench / case / "case.toml").is_file():
+            raise SetupError(f"{page}: {opening} names no case")
         if case not in by_case and not benchmark:
             return f"{opening}\n\nNo GPU result is recorded.\n\n{closing}"
         if case not in by_case:
@@ -39,7 +42,7 @@ def _filled(page: Path, by_case: Mapping[str, Recorded]) -> str:
             return f"{opening}\n\n{markdown.of_case(by_case[case])}\n{closing}"
         for row in by_case[case].result.benchmarks:
             if row.name == benchmark:
-                return f"{opening}{summary.headline(row)}{closing}"
+                return f"{opening}{summary.headline(row)}{', stale' * by_case[case].stale}{closing}"
         raise SetupError(f"{page}: the result of {case} has no benchmark {benchmark!r}")
 
     return _MARKED.sub(fill, files.read_text(page))
