@@ -38,8 +38,9 @@ def shell_blocks(page):
     return [t.content for t in MarkdownIt().parse(page.read_text()) if t.info == "sh"]
 
 
-def record(toy, line="ZeroDivisionError", arm="patched"):
-    row = results.CheckRow("empty", arm, "cuda", "reproduced", "fixed", "pass")
+def record(toy, line="ZeroDivisionError", arm="patched", problem=""):
+    verdict = "fail" if problem else "pass"
+    row = results.CheckRow("empty", arm, "cuda", "reproduced", "fixed", verdict, problem)
     row.original_runs, row.original_failures, row.patched_runs, row.original_line = 5, 4, 29, line
     machine = results.Machine("3.12", "2.11", "a CPU", 2, gpu="a GPU", driver="1")
     project = Project(toy.root)
@@ -122,6 +123,15 @@ def test_figures_are_given_only_while_they_are_current(toy, recipe):
     replace_in(toy.patch, "max(1,", "max(1.0,")
     assert "has changed since" in text("stale")
     assert "4/5" not in text("stale")
+
+
+@pytest.mark.parametrize("problem", ["", "the fault is still there"])
+def test_only_a_patched_arm_that_passed_is_said_to_have_run_to_the_end(toy, out, problem):
+    record(toy, problem=problem)
+    toy.run("export", "toy")
+    text = (out / "pull-request.md").read_text()
+    assert problem in text
+    assert ("ran to the end" in text) == (not problem)
 
 
 @pytest.mark.parametrize("name", ["pull-request.md", "0002-old.patch"])

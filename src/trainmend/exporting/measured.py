@@ -26,6 +26,6 @@ def paragraphs(package: Package, case: str, recorded: Recorded | None) -> Iterat
     yield f"By {command}:"
     yield markdown.of_case(replace(recorded, result=result)).rstrip()
     for row in result.checks:
-        if row.original_line:
+        if row.original_line and not row.problem:  # a problem is in the table's notes
             after = row.patched_line or "ran to the end"
             yield escaping.block(f"{row.name}\nbefore: {row.original_line}\nafter:  {after}")
