@@ -1,11 +1,9 @@
-"""Trainer, with saves that survive a kill and steps that repeat exactly after one."""
+"""Trainer's loop: when it saves or stops, and steps that repeat exactly after a kill."""
 
 import inspect
 import logging
-import re
 import signal
 import time
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -16,36 +14,25 @@ from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCall
 
 from fixed_scripts.common import progress, rng
 from fixed_scripts.common.errors import InputError, Stopped, TrainingError
-from fixed_scripts.common.ranks import Ranks
-from fixed_scripts.common.recovery import Signals
-from fixed_scripts.mlm import models
 from fixed_scripts.mlm.batches import Positions, mix
-from fixed_scripts.mlm.folders import Folders, best_beside, seal
+from fixed_scripts.mlm.folders import best_beside
+from fixed_scripts.mlm.storing import StoringTrainer
 
 logger = logging.getLogger("training")
-
-# torch, safetensors and tokenizers each hide an OSError in an error of their own.
-_WRITE_FAILURE = re.compile(r"inline_container|iostream error|I/?O ?error|os error", re.IGNORECASE)
 
 
 class _AlreadyComplete(Exception):
     """Resumed at its last step, Trainer would take one more."""
 
 
-class SafeTrainer(Trainer):  # type: ignore[misc]
-    """The overridden private methods pass their arguments on, since releases change them."""
-
-    def __init__(
-        self, *, folders: Folders, ranks: Ranks, signals: Signals, interval: float, **usual: Any
-    ) -> None:
+class SafeTrainer(StoringTrainer):
+    def __init__(self, *, interval: float, **usual: Any) -> None:
         if "processing_class" in inspect.signature(Trainer.__init__).parameters:  # its later name
             usual["processing_class"] = usual.pop("tokenizer")
         super().__init__(**usual)
-        self._folders, self._ranks, self._signals = folders, ranks, signals
         self._interval = interval
         self._stack = ExitStack()
-        self._begun = self._staging = self._epoch_over = False
-        self._saved_step, self._save_failure, self._last_save = -1, "", time.monotonic()
+        self._begun = self._epoch_over = False
         self._loss = torch.tensor(torch.nan)
         for printer in (PrinterCallback, ProgressCallback):
             self.remove_callback(printer)
@@ -66,16 +53,7 @@ class SafeTrainer(Trainer):  # type: ignore[misc]
             if self._begun or not self.is_deepspeed_enabled:
                 raise
             raise InputError(f"DeepSpeed cannot start with its --deepspeed file: {error}") from None
-
-        def export() -> None:
-            self.save_model(str(self._folders.staging / "model"))
-
-        failure = self._attempt(export, collective=self._sharded) or self._attempt(
-            self._folders.publish_model, first_only=True
-        )
-        self._ranks.first(self._folders.clear_staging)
-        if failure:
-            raise TrainingError(f"could not write the model to {self._folders.output}: {failure}")
+        self._write_model()
         return metrics
 
     def begin_training(self) -> None:
@@ -136,18 +114,6 @@ class SafeTrainer(Trainer):  # type: ignore[misc]
         """Trainer's own, when it groups by length, would hold every example's length."""
         return SequentialSampler(examples)
 
-    def _load_from_checkpoint(self, folder: str, *args: Any, **kwargs: Any) -> None:
-        if self._sharded:
-            super()._load_from_checkpoint(folder, *args, **kwargs)
-        else:
-            models.restore(self.model, folder)
-
-    def _load_best_model(self) -> None:
-        if self._sharded:
-            super()._load_best_model()
-        else:
-            models.restore(self.model, self.state.best_model_checkpoint)
-
     def _save_rng_state(self, *_: Any) -> None:
         """Each step seeds the generators, so there is nothing to save."""
 
@@ -170,93 +136,6 @@ class SafeTrainer(Trainer):  # type: ignore[misc]
             raise TrainingError(self._save_failure)
         if stop and not last:
             raise Stopped(stop)
-
-    def _get_output_dir(self, *args: Any, **kwargs: Any) -> Any:
-        if self._staging:
-            return str(self._folders.staging)
-        return super()._get_output_dir(*args, **kwargs)
-
-    def _save_checkpoint(self, *args: Any, scheduled: bool = True, **kwargs: Any) -> None:
-        folders, ranks, state = self._folders, self._ranks, self.state
-        step, best, write = state.global_step, state.best_model_checkpoint, super()._save_checkpoint
-        target = folders.at(step)
-        staged = folders.staging / target.name
-        self._signals.save = False
-        if ranks.largest([int(not _is_finite(self.model))])[0]:
-            raise TrainingError(
-                f"the weights are not finite at step {step}; earlier checkpoints are kept"
-            )
-
-        def stage() -> None:
-            staged.mkdir(parents=True, exist_ok=True)
-            self._staging = True
-            try:
-                write(*args, **kwargs)
-            finally:
-                self._staging = False
-            if state.best_model_checkpoint == str(staged):
-                # Which model wins must not depend on the clock.
-                state.best_model_checkpoint = str(target) if scheduled else best
-                if ranks.rank == 0:
-                    state.save_to_json(str(staged / "trainer_state.json"))
-
-        def publish() -> None:
-            folders.publish(step, checksums, scheduled=scheduled)
-            folders.prune(state.best_model_checkpoint)
-
-        checksums: dict[str, int] = {}
-        # Once there is a best model, Trainer's save has a barrier in it.
-        failure = self._attempt(stage, collective=self._sharded or state.best_metric is not None)
-        failure = failure or self._attempt(
-            lambda: checksums.update(seal(staged, ranks.rank, ranks.size))
-        )
-        for share in ranks.gather(dict(checksums)):
-            checksums |= share
-        failure = failure or self._attempt(publish, first_only=True)
-        ranks.first(folders.clear_staging)
-
-        self._saved_step, self._last_save = step, time.monotonic()
-        self._save_failure = failure and (
-            f"could not save step {step} in {folders.output}: {failure}. Earlier checkpoints are "
-            "whole."
-        )
-        if not failure:
-            logger.info("saved %s", target)
-        elif ranks.rank == 0:  # training goes on: by the next save there may be room again
-            logger.error("%s", self._save_failure)
-        if failure:
-            state.best_model_checkpoint = best
-
-    @property
-    def _sharded(self) -> bool:
-        return bool(self.is_deepspeed_enabled or self.is_fsdp_enabled)
-
-    def _attempt(
-        self, write: Callable[[], None], *, collective: bool = False, first_only: bool = False
-    ) -> str:
-        """Tells every rank why a write failed on any of them."""
-        failure = ""
-        try:
-            if self._ranks.rank == 0 or not first_only:
-                write()
-        except Exception as error:
-            if not (isinstance(error, OSError) or _WRITE_FAILURE.search(str(error))):
-                raise
-            failure = getattr(error, "strerror", "") or f"is the disk full? ({error})"
-            if collective and self._ranks.size > 1:  # the others are waiting inside it
-                raise TrainingError(
-                    f"could not write to {self._folders.output}: {failure}. Earlier checkpoints "
-                    "are whole."
-                ) from None
-        return next(filter(None, self._ranks.gather(failure)), "")
-
-
-def _is_finite(model: torch.nn.Module) -> bool:
-    """This rank's part of the weights, which ZeRO-3 and FSDP each keep in their own place."""
-    parts: list[Any] = [getattr(weight, "ds_tensor", weight) for weight in model.parameters()]
-    return all(
-        (part.to_local() if hasattr(part, "to_local") else part).isfinite().all() for part in parts
-    )
 
 
 class _Events(TrainerCallback):  # type: ignore[misc]

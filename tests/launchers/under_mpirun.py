@@ -22,14 +22,14 @@ NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
 FAULTY = """
 import os, sys
 from fixed_scripts import train_mlm
-from fixed_scripts.mlm import trainer
+from fixed_scripts.mlm import storing
 
-def faulty(folder, rank, size, seal=trainer.seal):
+def faulty(folder, rank, size, seal=storing.seal):
     if rank == 1 and folder.name == "checkpoint-4":
         {fault}
     return seal(folder, rank, size)
 
-trainer.seal = faulty
+storing.seal = faulty
 sys.exit(train_mlm.main())
 """
 
