@@ -87,7 +87,9 @@ class Folders:
         """Saves by the clock or a signal never push out those that Trainer's schedule asked for."""
         folders = self._newest_first()
         scheduled = [folder for folder in folders if _was_scheduled(folder, default=True)]
-        kept = {folder.name for folder in folders[:KEPT] + scheduled[: self.limit or None]}
+        if self.limit and self.limit > 0:  # to Trainer, any other is no limit
+            del scheduled[self.limit :]
+        kept = {folder.name for folder in folders[:KEPT] + scheduled}
         for folder in folders:
             if folder.name not in kept | {Path(best or "").name}:
                 self._discard(folder)

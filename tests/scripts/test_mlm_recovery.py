@@ -99,6 +99,12 @@ def test_saves_by_the_clock_do_not_push_out_scheduled_ones(job):
     assert job.saved_steps() == [6, 9, 10, 11]
 
 
+@pytest.mark.parametrize("limit", [0, -1])
+def test_a_limit_below_1_keeps_every_checkpoint(job, limit):
+    job.train("--save_steps=2", f"--save_total_limit={limit}")
+    assert job.saved_steps() == [2, 4, 6, 7]
+
+
 @pytest.mark.parametrize("name", ["model.safetensors", "optimizer.pt", "manifest.json"])
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(job, unbroken, stop_at, caplog, name):
     stop_at(job, 2)
