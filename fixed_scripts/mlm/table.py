@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +16,7 @@ HEADER_WITHIN = 50
 TITLE_LINES = 4
 
 _DELIMITERS = ",;\t|"
+_FENCE = re.compile(r"```\w*\s*")
 
 
 class _Header(NamedTuple):
@@ -30,7 +32,9 @@ def cells(path: Path, column: str | None) -> Iterator[tuple[int, str]]:
     lines = textfile.lines(path, longest=LONGEST_ROW)
     top = list(itertools.islice(lines, HEADER_WITHIN))
     above, delimiter, header, [index] = _find_header(top, path, column)
-    below = itertools.chain(top[above:], lines)
+    below: Iterator[str] = itertools.chain(top[above:], lines)
+    if any(map(_FENCE.fullmatch, top[:above])):  # pasted with its Markdown block
+        below = ("\n" if _FENCE.fullmatch(text) else text for text in below)
     rows = csv.reader(below, delimiter=delimiter, skipinitialspace=True, strict=True)
     line = above + 1
     try:
@@ -66,15 +70,32 @@ def _find_header(top: list[str], path: Path, column: str | None) -> _Header:
             f"{path}, line {header.line}: the columns {[header.names[i] for i in header.found]} "
             "could each hold the text; give one a name of its own, and pass it as --text_column"
         )
+    if not column:
+        _require_no_header_above(header, top, path)
     return header
+
+
+def _require_no_header_above(header: _Header, top: list[str], path: Path) -> None:
+    """Under the header `id,kind,body`, the row `1,text,…` is no header."""
+    for line, text in enumerate(top[: header.line - 1], 1):
+        names = _names_in(text, header.delimiter)
+        if 1 < len(names) == len(header.names) and all(names[1:]):  # pandas leaves the first empty
+            raise InputError(
+                f"{path}: the header could be line {line}, {text.strip()[:80]!r}, or line "
+                f"{header.line}; name the column with --text_column"
+            )
 
 
 def _candidate_headers(top: list[str], wanted: Sequence[str]) -> Iterator[_Header]:
     for line, text in enumerate(top, 1):
         for delimiter in sorted(_DELIMITERS, key=text.count, reverse=True):
-            names = _names(next(csv.reader([text], delimiter=delimiter, skipinitialspace=True)))
+            names = _names_in(text, delimiter)
             if found := [index for index, name in enumerate(names) if name in wanted]:
                 yield _Header(line, delimiter, names, found)
+
+
+def _names_in(line: str, delimiter: str) -> list[str]:
+    return _names(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
 
 
 def _names(row: list[str]) -> list[str]:

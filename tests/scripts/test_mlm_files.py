@@ -76,6 +76,8 @@ SAME = {
     "padded-title.csv": "Sequences,\n" + CSV,
     "quoted.csv": '"note", " seq "\n"a, b\nc", "ACGTAC"\nd,TTG,,\n',
     "joined.csv": "id,seq\n1,ACGTAC\nid,seq\n2,TTG\n",
+    "fenced.csv": f"```csv\n{CSV}```\n",
+    "fenced-column.csv": "```\ntext\nACGTAC\nTTG\n```",
     "one-column.csv": "text\nACGTAC\n\nTTG\n",
 }
 
@@ -97,6 +99,7 @@ REFUSED = {
     "empty.fa": (">one\n", "no sequence or text"),
     "foreign.fa": (">one\nMKV\n", "100.0% of the tokens are unknown"),
     "unnamed.csv": ("id,dna\n1,AC\n", "Name the column with --text_column"),
+    "kinds.csv": ("id,kind,dna\n1,sequence,AC\n2,tag,GT\n", "line 1, 'id,kind,dna', or line 2"),
     "two.csv": ("text,seq\nAC,GT\n", "could each hold the text"),
     "ragged.csv": ("id,seq\n1,AC\n2,AC,GT\n", "line 3: 3 cell.*header has 2"),
     "unclosed.csv": ('id,seq\n1,"AC\n2,GT\n', "line 2: .*double quotes"),
