@@ -26,7 +26,10 @@ def choose_device(
         # each rank only its own GPU.
         local_rank = int(os.environ.get("LOCAL_RANK", 0)) if count > 1 else 0
         wanted = torch.cuda.current_device() or local_rank
-    device = torch.device("cuda", wanted) if isinstance(wanted, int) else torch.device(wanted)
+    try:
+        device = torch.device("cuda", wanted) if isinstance(wanted, int) else torch.device(wanted)
+    except (RuntimeError, TypeError):
+        raise InputError(f"{wanted!r} is no device; this process sees {count} GPU(s)") from None
     if device.type != "cuda" or (device.index or 0) >= count:
         raise InputError(f"cannot render on {device}: this process sees {count} GPU(s)")
     return device

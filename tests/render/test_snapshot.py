@@ -225,6 +225,8 @@ def test_a_missing_or_unpatched_nvdiffrast_is_named(monkeypatch):
         (4, 0, 3, "cuda:1", "cuda:3"),
         (2, 0, None, "cpu", None),
         (4, 0, "cpu", "cpu", None),
+        (4, 0, "gpu", "cpu", None),
+        (4, 0, -1, "cpu", None),
     ],
 )
 def test_local_rank_2_finds_its_device(monkeypatch, gpus, current, wanted, mesh_on, chosen):
