@@ -1,5 +1,7 @@
 """The model's config: from a type, a file, a folder or the hub, with the user's changes."""
 
+import dataclasses
+import difflib
 import json
 from argparse import Namespace
 from collections.abc import Iterator
@@ -7,10 +9,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from transformers import AutoConfig
+from transformers import CONFIG_MAPPING, AutoConfig
 
 from fixed_scripts.common.errors import InputError
 from fixed_scripts.common.jsonfile import Entry
+from fixed_scripts.mlm import spelling
+
+_CHOICES = ("hidden_act", "position_embedding_type")
+_ESM_POSITIONS = ("absolute", "rotary", "relative_key", "relative_key_query")
 
 
 def load(options: Namespace) -> Any:
@@ -18,7 +24,7 @@ def load(options: Namespace) -> Any:
 
     def build(**overrides: Any) -> Any:
         if not name:
-            return AutoConfig.for_model(options.model_type.lower(), **overrides)
+            return AutoConfig.for_model(_known(options.model_type, "--model_type"), **overrides)
         if Path(name).is_file():
             return AutoConfig.for_model(**_read(Path(name), options.model_type) | overrides)
         return AutoConfig.from_pretrained(name, **hub_options(options), **overrides)
@@ -28,7 +34,9 @@ def load(options: Namespace) -> Any:
         config = build()
     overrides = _overrides(options.config_overrides, config)
     with blaming("--config_overrides", options.config_overrides):
-        return build(**overrides) if overrides else config
+        config = build(**overrides) if overrides else config
+    _check_positions(config)
+    return config
 
 
 def hub_options(options: Namespace) -> dict[str, Any]:
@@ -54,8 +62,24 @@ def _read(path: Path, model_type: str | None) -> dict[str, Any]:
     file = Entry.load(path)
     if not (model_type := file.table().get("model_type") or model_type):
         raise InputError(f"{path}: `model_type` is missing; add it, or pass --model_type")
-    usual = AutoConfig.for_model(model_type := str(model_type).strip().lower())
+    usual = AutoConfig.for_model(model_type := _known(str(model_type), f"{path}: `model_type`"))
     return {key: _typed(file[key], usual) for key in file.table()} | {"model_type": model_type}
+
+
+def _known(model_type: str, source: str) -> str:
+    """transformers would list its hundreds of types."""
+    if (name := spelling.word(model_type)) in CONFIG_MAPPING:
+        return name
+    near = difflib.get_close_matches(name, CONFIG_MAPPING.keys(), 1)
+    hint = f"; did you mean {near[0]!r}?" if near else ""
+    raise InputError(f"{source} is {model_type!r}, which this transformers does not know{hint}")
+
+
+def _check_positions(config: Any) -> None:
+    """Given any other word, transformers' own ESM trains with no positions at all."""
+    is_own = config.model_type == "esm" and not getattr(config, "auto_map", None)
+    if is_own and (kind := config.position_embedding_type) not in _ESM_POSITIONS:
+        raise InputError(f"ESM's `position_embedding_type` is absolute or rotary, not {kind!r}")
 
 
 def _overrides(text: str | None, config: Any) -> dict[str, Any]:
@@ -68,7 +92,7 @@ def _overrides(text: str | None, config: Any) -> dict[str, Any]:
                 f"{type(config).__name__}"
             )
         try:
-            parsed = json.loads(value.lower())
+            parsed = None if value == "None" else json.loads(value.lower())
         except ValueError:
             parsed = value
         overrides[key] = _typed(Entry(parsed, Path("--config_overrides"), key), config)
@@ -77,7 +101,12 @@ def _overrides(text: str | None, config: Any) -> dict[str, Any]:
 
 def _typed(entry: Entry, config: Any) -> Any:
     """transformers refuses 0 for 0.0 and 12.0 for 12, yet takes NaN and fails in the first step."""
-    is_rate = isinstance(getattr(config, entry.key, None), float)
+    usual = getattr(config, entry.key, "")
+    if isinstance(entry.value, str) and entry.key in _CHOICES:
+        return spelling.word(entry.value)
+    if isinstance(entry.value, str) and not isinstance(usual, str):
+        entry = dataclasses.replace(entry, value=spelling.unquoted(entry.value))
+    is_rate = isinstance(usual, float)
     if is_rate and "dropout" in entry.key:
         return entry.number(0, 1)
     if type(entry.value) not in (int, float):

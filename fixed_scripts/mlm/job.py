@@ -49,6 +49,7 @@ def train(options: Namespace, ranks: Ranks) -> None:
             transformers.logging.disable_progress_bar()
         # First, so that ZeRO-3 shards the model as it is made.
         args = arguments.for_trainer(options, ranks)
+        _check_metric(args.metric_for_best_model)
         output = Path(args.output_dir)
         rng.seed(args.seed)
         model, vocabulary = models.load(options)
@@ -82,6 +83,12 @@ def train(options: Namespace, ranks: Ranks) -> None:
             metrics["perplexity"] = math.exp(min(metrics["eval_loss"], 700))
             trainer.save_metrics("eval", metrics, combined=False)
     logger.info("training is complete: %s", output)
+
+
+def _check_metric(name: str | None) -> None:
+    """Trainer would miss it only at the first evaluation, and again after each restart."""
+    if name and name.removeprefix("eval_") != "loss":
+        raise InputError(f"--metric_for_best_model {name}: evaluation gives only `loss`")
 
 
 def _with_timeouts(ranks: Ranks, seconds: int) -> Ranks:
@@ -135,6 +142,12 @@ def _examples(
         raise InputError(
             f"--dataloader_drop_last leaves nothing: a step takes {step_size} examples, and "
             f"there are {len(training)}"
+        )
+    batch_size = args.eval_batch_size * ranks.size
+    if args.dataloader_drop_last and validation and len(validation) < batch_size:
+        raise InputError(
+            f"--dataloader_drop_last leaves nothing to evaluate: a batch takes {batch_size} "
+            f"examples, and there are {len(validation)}; lower --per_device_eval_batch_size"
         )
     return training, validation
 

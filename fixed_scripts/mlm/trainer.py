@@ -29,7 +29,12 @@ class SafeTrainer(StoringTrainer):
     def __init__(self, *, interval: float, **usual: Any) -> None:
         if "processing_class" in inspect.signature(Trainer.__init__).parameters:  # its later name
             usual["processing_class"] = usual.pop("tokenizer")
-        super().__init__(**usual)
+        try:
+            super().__init__(**usual)
+        except (ImportError, RuntimeError) as error:
+            if "install" not in str(error):  # as for a logger that --report_to names
+                raise
+            raise InputError(f"Trainer cannot start: {error}") from None
         self._interval = interval
         self._stack = ExitStack()
         self._begun = self._epoch_over = False
@@ -49,10 +54,11 @@ class SafeTrainer(StoringTrainer):
             self.is_in_train = False
             if self.args.load_best_model_at_end and self.state.best_model_checkpoint:
                 self._load_best_model()
-        except (AssertionError, ValueError) as error:
-            if self._begun or not self.is_deepspeed_enabled:
+        except (AssertionError, ImportError, ValueError) as error:
+            if self._begun:
                 raise
-            raise InputError(f"DeepSpeed cannot start with its --deepspeed file: {error}") from None
+            given = " with its --deepspeed file" * self.is_deepspeed_enabled
+            raise InputError(f"Trainer cannot start{given}: {error}") from None
         self._write_model()
         return metrics
 

@@ -13,6 +13,7 @@ from accelerate import PartialState
 from fixed_scripts.common.errors import InputError
 from fixed_scripts.common.jsonfile import Entry
 from fixed_scripts.common.ranks import Ranks
+from fixed_scripts.mlm import spelling
 
 logger = logging.getLogger("training")
 
@@ -23,27 +24,39 @@ _FROM_FLAGS = (
     "train_micro_batch_size_per_gpu",
 )
 _GATHER = "stage3_gather_16bit_weights_on_model_save"
+_NAMES = ("dir", "file", "group", "name", "path", "project", "team", "workspace")
 
 
 def load_config(path: Path) -> dict[str, Any]:
-    entry = Entry.load(path)
+    entry = Entry(_as_meant(Entry.load(path).table()), path)
     config = entry.table()
     for key in _FROM_FLAGS:
         # Where it is missing, DeepSpeed would ignore Trainer's flag for it.
-        if str(config.setdefault(key, "auto")).strip().lower() == "auto":
+        if config.setdefault(key, "auto") == "auto" or (config[key] is None and "batch" in key):
             config[key] = "auto"
         elif isinstance(config[key], str):
             raise entry[key].error(f'must be "auto" or a number, not {config[key]!r}')
         else:
             config[key] = entry[key].number(0) if key == "gradient_clipping" else entry[key].count()
     zero = entry["zero_optimization"].table() if "zero_optimization" in config else {}
-    if "stage" in zero:  # DeepSpeed takes "3" for 3, but Trainer does not
+    if "stage" in zero:
         if (stage := entry["zero_optimization"]["stage"]).value not in (0, 1, 2, 3):
             raise stage.error(f"must be the number 0, 1, 2 or 3, not {stage.value!r}")
         zero["stage"] = int(stage.value)
     if zero.get("stage") == 3 and not zero.setdefault(_GATHER, True):
         logger.warning("%s: `%s` is off, so the weights will need zero_to_fp32.py", path, _GATHER)
     return config
+
+
+def _as_meant(value: Any, key: str = "") -> Any:
+    """Trainer and DeepSpeed each read the file, and would disagree about "3" or "false"."""
+    if isinstance(value, dict):
+        return {name: _as_meant(item, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_as_meant(item, key) for item in value]
+    if not isinstance(value, str) or key.endswith(_NAMES):
+        return value
+    return "auto" if spelling.word(value) == "auto" else spelling.unquoted(value)
 
 
 def start(ranks: Ranks) -> dict[str, bool]:

@@ -62,6 +62,12 @@ def test_a_pretrained_table_is_refused_with_the_remedy_which_keeps_its_rows(job,
         ("--deepspeed=absent.json", "absent.json: No such file"),
         ("--do_eval --validation_split_percentage=0", "give a --validation_file"),
         ("--dataloader_drop_last --gradient_accumulation_steps=3", "a step takes 12 examples"),
+        ("--dataloader_drop_last --do_eval", "nothing to evaluate: a batch takes 8"),
+        ("--metric_for_best_model=accuracy --eval_strategy=epoch", "gives only `loss`"),
+        ("--lr_scheduler_type=cosine_with_min_lr", "cannot start: One of min_lr"),
+        ("--report_to=dvclive", "cannot start: .*pip install dvclive"),
+        ("--config_overrides=position_embedding_type=rope", "absolute or rotary, not 'rope'"),
+        ("--config_name= --model_type=robrta", "did you mean 'roberta'"),
         ("--load_best_model_at_end", "Trainer refuses its arguments"),
         ("--resume_from_checkpoint=absent", "no trainer_state.json"),
     ],
@@ -81,10 +87,18 @@ def test_a_flag_that_cannot_work_is_named(job, flag, capsys):
 
 def test_a_config_as_people_type_it_gives_the_same_model(job, tmp_path):
     typed = MlmJob(tmp_path / "typed")
-    content = json.loads(typed.config.read_text()) | {"model_type": "ESM ", "hidden_size": 16.0}
+    content = json.loads(typed.config.read_text()) | {
+        "model_type": "ESM ",
+        "hidden_size": 16.0,
+        "intermediate_size": "32",
+        "layer_norm_eps": "1e-12",
+        "position_embedding_type": "Absolute",
+        "token_dropout": "False",
+    }
     typed.config.write_text(json.dumps(content), encoding="utf-8-sig")
     expected = job.train("--config_overrides=hidden_dropout_prob=0.0")
-    assert_identical(typed.train("--config_overrides=hidden_dropout_prob=0"), expected)
+    overrides = "hidden_dropout_prob=0,emb_layer_norm_before=None"
+    assert_identical(typed.train(f"--config_overrides={overrides}"), expected)
 
 
 @pytest.mark.parametrize(
@@ -103,9 +117,27 @@ def test_deepspeeds_file_follows_the_flags_and_gathers_the_weights(tmp_path):
     assert config.pop("zero_optimization")["stage3_gather_16bit_weights_on_model_save"]
     assert [*config.values()] == ["auto"] * 4
 
-    path.write_text('{"zero_optimization": {"stage": "3"}}')
+    path.write_text('{"zero_optimization": {"stage": "three"}}')
     with pytest.raises(InputError, match=r"`zero_optimization\.stage` must be the number"):
         zero.load_config(path)
+
+
+def test_deepspeeds_file_may_quote_its_values(tmp_path):
+    def read(stage, no, auto, betas, batch):
+        config = {
+            "train_batch_size": batch,
+            "bf16": {"enabled": no},
+            "optimizer": {"params": {"lr": auto, "betas": betas}},
+            "zero_optimization": {"stage": stage, "offload_param": {"device": "none"}},
+            "tensorboard": {"job_name": "2024"},
+        }
+        (tmp_path / "zero.json").write_text(json.dumps(config))
+        return zero.load_config(tmp_path / "zero.json")
+
+    plain = read(3, False, "auto", [0.9, 0.99], "auto")
+    assert read("3", "False", "AUTO", ["0.9", "0.99"], None) == plain
+    assert plain["tensorboard"]["job_name"] == "2024"
+    assert plain["zero_optimization"]["offload_param"]["device"] == "none"
 
 
 def test_the_longest_sequence_that_is_allowed_fits_the_position_table(job):
