@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
+from fixed_scripts import train_mlm
 from fixed_scripts.common.errors import InputError
-from fixed_scripts.mlm import batches, mpi, vocabulary, zero
+from fixed_scripts.mlm import arguments, batches, flag_file, mpi, vocabulary, zero
 from maisi_job import assert_identical
 from mlm_job import FILE_TOKENS, MlmJob
 
@@ -83,6 +84,40 @@ def test_a_flag_that_cannot_work_is_named(job, flag, capsys):
     with pytest.raises(SystemExit, match="2"):
         job.train(flag)
     assert flag.partition("=")[0] in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_a_json_file_gives_what_its_flags_would(job):
+    defaults = vars(arguments.parse(job.flags(), None))
+    # Every switch, so that a new one cannot be forgotten.
+    content = {name: value for name, value in defaults.items() if isinstance(value, bool)}
+    content |= {
+        "line_by_line": "True",
+        "logging_nan_inf_filter": False,
+        "lr_scheduler_type": "Cosine",
+        "lr_scheduler_kwargs": {"num_cycles": 2},
+        "max_seq_length": 16.0,
+        "max_steps": 99,
+        "report_to": ["none"],
+        "label_names": ["a", "b"],
+        "validation_file": None,
+    }
+    (path := job.folder / "args.json").write_text(json.dumps(content))
+    flags = job.flags(
+        *("--line_by_line", "--logging_nan_inf_filter=no", "--lr_scheduler_type=cosine"),
+        *('--lr_scheduler_kwargs={"num_cycles": 2}', "--max_seq_length=16", "--report_to=none"),
+        *("--label_names", "a", "b"),
+    )
+    from_file = flag_file.expanded([str(path), *job.flags()])
+    assert arguments.parse(from_file, None) == arguments.parse(flags, None)
+
+
+@pytest.mark.parametrize(
+    "content", ['{"demo": "maybe"}', '{"learning_rate": Infinity}', '{"deepspeed": {}}']
+)
+def test_a_bad_value_in_the_json_file_is_named(tmp_path, capsys, content):
+    (path := tmp_path / "args.json").write_text(content)
+    assert train_mlm.main([str(path)]) == 2
+    assert f"args.json: `{next(iter(json.loads(content)))}` must be" in capsys.readouterr().err
 
 
 def test_a_config_as_people_type_it_gives_the_same_model(job, tmp_path):
