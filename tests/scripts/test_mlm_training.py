@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
+from fixed_scripts import train_mlm
 from fixed_scripts.common.errors import InputError
-from fixed_scripts.mlm import batches, mpi, vocabulary, zero
+from fixed_scripts.mlm import arguments, batches, flag_file, mpi, vocabulary, zero
 from maisi_job import assert_identical
 from mlm_job import FILE_TOKENS, MlmJob
 
@@ -62,6 +63,12 @@ def test_a_pretrained_table_is_refused_with_the_remedy_which_keeps_its_rows(job,
         ("--deepspeed=absent.json", "absent.json: No such file"),
         ("--do_eval --validation_split_percentage=0", "give a --validation_file"),
         ("--dataloader_drop_last --gradient_accumulation_steps=3", "a step takes 12 examples"),
+        ("--dataloader_drop_last --do_eval", "nothing to evaluate: a batch takes 8"),
+        ("--metric_for_best_model=accuracy --eval_strategy=epoch", "gives only `loss`"),
+        ("--lr_scheduler_type=cosine_with_min_lr", "cannot start: One of min_lr"),
+        ("--report_to=dvclive", "cannot start: .*pip install dvclive"),
+        ("--config_overrides=position_embedding_type=rope", "absolute or rotary, not 'rope'"),
+        ("--config_name= --model_type=robrta", "did you mean 'roberta'"),
         ("--load_best_model_at_end", "Trainer refuses its arguments"),
         ("--resume_from_checkpoint=absent", "no trainer_state.json"),
     ],
@@ -79,12 +86,54 @@ def test_a_flag_that_cannot_work_is_named(job, flag, capsys):
     assert flag.partition("=")[0] in capsys.readouterr().err.splitlines()[-1]
 
 
+def test_a_json_file_gives_what_its_flags_would(job):
+    defaults = vars(arguments.parse(job.flags(), None))
+    # Every switch, so that a new one cannot be forgotten.
+    content = {name: value for name, value in defaults.items() if isinstance(value, bool)}
+    content |= {
+        "line_by_line": "True",
+        "logging_nan_inf_filter": False,
+        "lr_scheduler_type": "Cosine",
+        "lr_scheduler_kwargs": {"num_cycles": 2},
+        "max_seq_length": 16.0,
+        "max_steps": 99,
+        "report_to": ["none"],
+        "label_names": ["a", "b"],
+        "validation_file": None,
+    }
+    (path := job.folder / "args.json").write_text(json.dumps(content))
+    flags = job.flags(
+        *("--line_by_line", "--logging_nan_inf_filter=no", "--lr_scheduler_type=cosine"),
+        *('--lr_scheduler_kwargs={"num_cycles": 2}', "--max_seq_length=16", "--report_to=none"),
+        *("--label_names", "a", "b"),
+    )
+    from_file = flag_file.expanded([str(path), *job.flags()])
+    assert arguments.parse(from_file, None) == arguments.parse(flags, None)
+
+
+@pytest.mark.parametrize(
+    "content", ['{"demo": "maybe"}', '{"learning_rate": Infinity}', '{"deepspeed": {}}']
+)
+def test_a_bad_value_in_the_json_file_is_named(tmp_path, capsys, content):
+    (path := tmp_path / "args.json").write_text(content)
+    assert train_mlm.main([str(path)]) == 2
+    assert f"args.json: `{next(iter(json.loads(content)))}` must be" in capsys.readouterr().err
+
+
 def test_a_config_as_people_type_it_gives_the_same_model(job, tmp_path):
     typed = MlmJob(tmp_path / "typed")
-    content = json.loads(typed.config.read_text()) | {"model_type": "ESM ", "hidden_size": 16.0}
+    content = json.loads(typed.config.read_text()) | {
+        "model_type": "ESM ",
+        "hidden_size": 16.0,
+        "intermediate_size": "32",
+        "layer_norm_eps": "1e-12",
+        "position_embedding_type": "Absolute",
+        "token_dropout": "False",
+    }
     typed.config.write_text(json.dumps(content), encoding="utf-8-sig")
     expected = job.train("--config_overrides=hidden_dropout_prob=0.0")
-    assert_identical(typed.train("--config_overrides=hidden_dropout_prob=0"), expected)
+    overrides = "hidden_dropout_prob=0,emb_layer_norm_before=None"
+    assert_identical(typed.train(f"--config_overrides={overrides}"), expected)
 
 
 @pytest.mark.parametrize(
@@ -103,9 +152,27 @@ def test_deepspeeds_file_follows_the_flags_and_gathers_the_weights(tmp_path):
     assert config.pop("zero_optimization")["stage3_gather_16bit_weights_on_model_save"]
     assert [*config.values()] == ["auto"] * 4
 
-    path.write_text('{"zero_optimization": {"stage": "3"}}')
+    path.write_text('{"zero_optimization": {"stage": "three"}}')
     with pytest.raises(InputError, match=r"`zero_optimization\.stage` must be the number"):
         zero.load_config(path)
+
+
+def test_deepspeeds_file_may_quote_its_values(tmp_path):
+    def read(stage, no, auto, betas, batch):
+        config = {
+            "train_batch_size": batch,
+            "bf16": {"enabled": no},
+            "optimizer": {"params": {"lr": auto, "betas": betas}},
+            "zero_optimization": {"stage": stage, "offload_param": {"device": "none"}},
+            "tensorboard": {"job_name": "2024"},
+        }
+        (tmp_path / "zero.json").write_text(json.dumps(config))
+        return zero.load_config(tmp_path / "zero.json")
+
+    plain = read(3, False, "auto", [0.9, 0.99], "auto")
+    assert read("3", "False", "AUTO", ["0.9", "0.99"], None) == plain
+    assert plain["tensorboard"]["job_name"] == "2024"
+    assert plain["zero_optimization"]["offload_param"]["device"] == "none"
 
 
 def test_the_longest_sequence_that_is_allowed_fits_the_position_table(job):

@@ -5,14 +5,11 @@ import subprocess
 import sys
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from toy import SOURCE, replace_in
 from toy_upstream import TEST, add_export, make_repository
 from trainmend import results
-from trainmend.exporting import markdown
 from trainmend.patching import git
 from trainmend.project import Project
 
@@ -41,8 +38,9 @@ def shell_blocks(page):
     return [t.content for t in MarkdownIt().parse(page.read_text()) if t.info == "sh"]
 
 
-def record(toy, line="ZeroDivisionError", arm="patched"):
-    row = results.CheckRow("empty", arm, "cuda", "reproduced", "fixed", "pass")
+def record(toy, line="ZeroDivisionError", arm="patched", problem=""):
+    verdict = "fail" if problem else "pass"
+    row = results.CheckRow("empty", arm, "cuda", "reproduced", "fixed", verdict, problem)
     row.original_runs, row.original_failures, row.patched_runs, row.original_line = 5, 4, 29, line
     machine = results.Machine("3.12", "2.11", "a CPU", 2, gpu="a GPU", driver="1")
     project = Project(toy.root)
@@ -127,13 +125,13 @@ def test_figures_are_given_only_while_they_are_current(toy, recipe):
     assert "4/5" not in text("stale")
 
 
-@given(st.text("a`*_[]()<>|#\\ \n!", min_size=1, max_size=30).filter(str.strip))
-def test_text_stays_text_in_markdown(text):
-    parser = MarkdownIt()
-    (fence,) = parser.parse(markdown.block(text))
-    assert fence.content.rstrip() == text.rstrip()
-    _, inline, _ = parser.parse(markdown.prose(f"Cause: {text}"))
-    assert {child.type for child in inline.children} <= {"text", "code_inline"}
+@pytest.mark.parametrize("problem", ["", "the fault is still there"])
+def test_only_a_patched_arm_that_passed_is_said_to_have_run_to_the_end(toy, out, problem):
+    record(toy, problem=problem)
+    toy.run("export", "toy")
+    text = (out / "pull-request.md").read_text()
+    assert problem in text
+    assert ("ran to the end" in text) == (not problem)
 
 
 @pytest.mark.parametrize("name", ["pull-request.md", "0002-old.patch"])
