@@ -1,16 +1,25 @@
 """Repacks a release with its series as a wheel with a local version."""
 
 import re
+import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from trainmend import cache, files, sbom, trees, wheelfile
-from trainmend.errors import SetupError
 from trainmend.packages import Package
 
 CONSTRAINTS = "constraints.txt"
+_LICENCE_FILE = re.compile(r"(?i)[^/]+\.dist-info/.*(licen[cs]e|copying)")
+
+
+def obstacle(original: Path) -> str:
+    """Why this release must not be repacked, if there is a reason."""
+    with zipfile.ZipFile(original) as archive:
+        if any(map(_LICENCE_FILE.match, archive.namelist())):
+            return ""
+    return "upstream's wheel carries no licence file, so it cannot be passed on"
 
 
 def build(package: Package, original: Path, out: Path) -> Path:
@@ -28,10 +37,6 @@ def build(package: Package, original: Path, out: Path) -> Path:
 
     metadata = next(path for path in contents if re.fullmatch(r"[^/]+\.dist-info/METADATA", path))
     dist_info = metadata.partition("/")[0]
-    if not any(
-        re.match(rf"(?i){re.escape(dist_info)}/.*(licen[cs]e|copying)", p) for p in contents
-    ):
-        raise SetupError(f"{original.name} carries no licence file, so it cannot be passed on")
     version_line = f"Version: {package.local_version}".encode()
     contents[metadata] = re.sub(rb"(?m)^Version: \S+", version_line, contents[metadata], count=1)
     contents[f"{dist_info}/{sbom.PATH}"] = sbom.describe(package, files.sha256(original))

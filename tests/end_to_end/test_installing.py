@@ -48,12 +48,12 @@ def test_wheels_are_reproducible_and_install_over_the_originals(tmp_path, new_bi
     def build(umask):
         out = tmp_path / f"dist-{umask:o}"
         env = os.environ | {"TRAINMEND_CACHE": str(tmp_path / f"cache-{umask:o}")}
-        names = ["lampe", "transformers"]
-        run(sys.executable, "-m", "trainmend", "wheels", *names, "--out", out, env=env, umask=umask)
+        run(sys.executable, "-m", "trainmend", "wheels", "--out", out, env=env, umask=umask)
         return out, {path.name: files.sha256(path) for path in out.iterdir()}
 
     (out, hashes), (_, other_hashes) = build(0o022), build(0o077)
     assert hashes == other_hashes
+    assert {name.partition("-")[0] for name in hashes} >= {"lampe", "monai", "transformers"}
 
     pip = [new_bin / "pip", "install", "--no-deps", "--no-compile"]
     run(*pip, "lampe==0.9.0", "transformers==5.17.0")

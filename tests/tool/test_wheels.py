@@ -5,7 +5,7 @@ import json
 import zipfile
 
 from toy import make_wheel, replace_in
-from trainmend import files
+from trainmend import files, wheelfile
 
 WHEEL = "toy-1.0+trainmend.1-py3-none-any.whl"
 INFO = "toy-1.0+trainmend.1.dist-info"
@@ -45,6 +45,25 @@ def test_a_failing_series_writes_nothing(toy):
     replace_in(toy.patch, "sum(values)", "sum(items)")
     assert "does not apply" in toy.run("wheels", "--offline", status=2)
     assert not (toy.root / "dist").exists()
+
+
+def test_a_release_without_a_licence_file_is_left_out_or_refused_by_name(installed):
+    toy = installed.toy
+    installed.add_second_package()
+    wheel = make_wheel(toy.wheel.parent, "zoo")
+    with zipfile.ZipFile(wheel) as archive:
+        kept = {name: archive.read(name) for name in archive.namelist() if "LICENSE" not in name}
+    wheelfile.write(wheel, "zoo-1.0.dist-info", kept)
+    replace_in(toy.root / "patches/zoo/package.toml", files.sha256(toy.wheel), files.sha256(wheel))
+
+    message = toy.run("wheels", "toy", "zoo", "--offline", status=2)
+    assert "no licence file" in message
+    assert "trainmend apply zoo" in message
+    assert not (toy.root / "dist").exists()
+
+    toy.run("wheels", "--offline")
+    assert {path.name for path in toy.root.glob("dist/*")} == {WHEEL, "constraints.txt"}
+    assert (toy.root / "dist/constraints.txt").read_text() == "toy==1.0+trainmend.1\n"
 
 
 def test_a_wheelhouse_follows_the_targets_markers_and_leaves_out_what_it_has(toy):
