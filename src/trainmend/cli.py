@@ -22,7 +22,8 @@ class _Stopped(BaseException):
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="trainmend",
-        description="Minimal patches for misleading training crashes, each with its proof.",
+        description="Minimal patches for misleading training crashes, each with its proof. "
+        "Start with `trainmend explain LOG`, or `trainmend doctor --python PATH`.",
         epilog="Exit status: 0 the claims hold, 1 a claim failed, 2 bad input or set-up.",
     )
     parser.add_argument("--version", action="version", version=f"trainmend {__version__}")
@@ -37,7 +38,11 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = build_parser().parse_args(argv)
+    parser = build_parser()
+    if not (sys.argv[1:] if argv is None else argv):
+        parser.print_help(sys.stderr)
+        return 2
+    args = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a table must not be lost to an ASCII locale
     # A signal that is being ignored, as under nohup, stays ignored.
@@ -51,7 +56,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except (SetupError, OSError) as error:
-        progress.say(f"trainmend: error: {error}")
+        progress.say(f"trainmend: error: {_describe(error)}")
         return 2
     except (KeyboardInterrupt, _Stopped) as stop:
         progress.say("trainmend: interrupted; its processes are stopped and its logs are kept")
@@ -60,6 +65,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         for number in stopping:
             signal.signal(number, signal.SIG_DFL)
     return status
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename and error.strerror and not error.filename2:
+        return f"{error.filename}: {error.strerror}"
+    return str(error)
 
 
 def _stop(number: int, _frame: FrameType | None) -> None:

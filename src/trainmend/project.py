@@ -10,6 +10,7 @@ from trainmend import cases, packages
 from trainmend.cases import Case
 from trainmend.errors import SetupError, did_you_mean
 from trainmend.packages import Package
+from trainmend.settings import Settings
 
 _HERE = Path(__file__).resolve().parent
 BUNDLED = _HERE / "_project"
@@ -37,7 +38,10 @@ class Project:
 
     def require_checkout(self, action: str) -> None:
         if self.root == BUNDLED:
-            raise SetupError(f"{action} needs a checkout; set TRAINMEND_ROOT to one")
+            raise SetupError(
+                f"{action} needs a checkout, and this trainmend is an installed copy. In a clone, "
+                'run `pip install --editable .` or `export TRAINMEND_ROOT="$PWD"`.'
+            )
 
     def package(self, name: str) -> Package:
         return self.packages([name])[0]
@@ -58,8 +62,18 @@ class Project:
         wanted = dict.fromkeys(name.lower().replace("_", "-") for name in names)
         for name in wanted:
             if name not in known:
-                raise SetupError(
-                    f"unknown {kind} {name!r}{did_you_mean(name, known)}; "
-                    f"choose from {', '.join(known)}"
-                )
+                hint = self._other_kind(kind, name) or did_you_mean(name, known)
+                raise SetupError(f"unknown {kind} {name!r}{hint}; choose from {', '.join(known)}")
         return [known[name] for name in wanted or known]
+
+    def _other_kind(self, kind: str, name: str) -> str:
+        """`explain` and `doctor` name cases while `apply` takes packages, so the two get mixed."""
+        if kind == "package" and (self.root / "bench" / name / "case.toml").is_file():
+            # Not through `cases`: a manifest that names this very package would recurse.
+            patches = Settings.load(self.root / "bench" / name / "case.toml").strings("patches")
+            fixes = " or ".join(dict.fromkeys(patch.partition("/")[0] for patch in patches))
+            return f" (it is a case, {f'patched in {fixes}' if fixes else 'with no patch'})"
+        if kind == "case" and (self.root / "patches" / name / "package.toml").is_file():
+            proofs = " and ".join(dict.fromkeys(patch.case for patch in self.package(name).patches))
+            return f" (it is a package, proved by {proofs})"
+        return ""

@@ -4,7 +4,7 @@ import argparse
 from collections import Counter
 from dataclasses import asdict
 
-from trainmend import exposure, installs
+from trainmend import exposure, installs, progress
 from trainmend.commands import environment
 from trainmend.exposure import EXPOSED, VERDICTS
 from trainmend.project import Project
@@ -33,6 +33,12 @@ def run(args: argparse.Namespace) -> int:
     findings.sort(key=lambda finding: VERDICTS.index(finding.verdict))
     exposed = [finding.case for finding in findings if finding.verdict == EXPOSED]
     unchecked = sorted(cases.keys() - rules.keys())
+    if not present:
+        # Most often this is the tool's own environment, and all clear would mislead.
+        progress.say(
+            f"{python.executable} has none of the packages that trainmend patches. "
+            "Name the interpreter that you train with: --python PATH"
+        )
     if args.json:
         entries = [asdict(finding) for finding in findings]
         environment.print_json(python, exposed=exposed, cases=entries, unchecked=unchecked)

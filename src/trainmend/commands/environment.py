@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from trainmend import inplace, installs, interpreters
+from trainmend.commands import options
 from trainmend.errors import SetupError
 from trainmend.inplace import Step
 from trainmend.installs import Install
@@ -19,6 +20,7 @@ FORMAT = 1
 def add_target(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--python",
+        type=options.not_empty,
         metavar="PATH",
         help="the interpreter, or its environment's folder (default: the one that runs trainmend)",
     )

@@ -17,6 +17,13 @@ def whole_number(least: int, most: int) -> Callable[[str], int]:
     return parse
 
 
+def not_empty(text: str) -> str:
+    """An unset variable or a failed `$(…)` must not stand for the default."""
+    if not text:
+        raise argparse.ArgumentTypeError("is empty")
+    return text
+
+
 def add_offline(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--offline", action="store_true", help="use only the wheelhouse")
     parser.add_argument(
