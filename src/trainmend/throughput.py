@@ -3,22 +3,27 @@
 A pair is a fresh process for each arm. They warm up, then take turns to run short blocks in
 mirrored (ABBA) order, so that drift falls on all alike. Each pair gives one figure an arm: blocks
 of one process share its luck in memory layout, so they are not independent samples.
+
+Starting takes longer than the measurement, so pairs import and warm up side by side, as far as the
+cores and the GPU's memory allow, and then wait for their turn.
 """
 
 import json
 import math
 import socket
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from trainmend import arms, progress, stats
 from trainmend.arms import Arm
 from trainmend.cases import Benchmark
+from trainmend.processes import Child
 from trainmend.results import BenchmarkRow
+from trainmend.runner import most_processes
 
 T = TypeVar("T")
 
@@ -44,19 +49,27 @@ def judge(row: BenchmarkRow) -> None:
 
 
 class _Worker:
-    def __init__(self, arm: Arm, channel: socket.socket, log: Path) -> None:
+    def __init__(self, arm: Arm, channel: socket.socket, child: Child, log: Path) -> None:
         self.arm = arm
+        self.ready: dict[str, Any] = {}
         self.items = 0
         self.seconds = 0.0
         self.peak_bytes = 0
         self._channel = channel
+        self._child = child
         self._log = log
 
-    def await_warm_up(self) -> dict[str, Any]:
-        ready = self._receive()
+    def await_imports(self) -> None:
+        self._receive()
         if wrong := self.arm.wrong_import(arms.read_output(self._log)):
             raise BrokenBenchmarkError(f"the benchmark {wrong}")
-        return ready
+
+    def begin_warm_up(self) -> None:
+        with suppress(ConnectionError):  # the reply that is missing will say so
+            self._channel.sendall(b"warm up\n")
+
+    def await_warm_up(self) -> None:
+        self.ready = self._receive()
 
     def run_block(self) -> None:
         block = self._receive(after=b"run\n")
@@ -72,6 +85,9 @@ class _Worker:
 
     def dismiss(self) -> None:
         self._channel.close()
+
+    def await_exit(self, timeout: float) -> None:
+        self._child.wait(timeout)
 
     def _receive(self, after: bytes = b"") -> dict[str, Any]:
         try:
@@ -91,6 +107,12 @@ class _Worker:
         return dict(json.loads(line))
 
 
+class Pair(NamedTuple):
+    number: int
+    workers: list[_Worker]
+    processes: ExitStack
+
+
 @dataclass
 class Measurement:
     case: str
@@ -105,16 +127,10 @@ class Measurement:
         for row in rows:
             row.logs = self._log_names
         try:
-            for pair in range(1, self.benchmark.pairs + 1):
-                ready, workers = self._run_pair([original, *patched, control], pair)
-                for row in rows:
-                    row.unit, row.workload = ready["unit"], ready["workload"]
-                    roles = {"original": "original", "patched": row.arm, "control": "control"}
-                    for role, name in roles.items():
-                        # Over all blocks: a median would hide a cost that comes now and then.
-                        rate = workers[name].items / workers[name].seconds
-                        row.throughput.setdefault(role, []).append(rate)
-                        row.peak_bytes[role] = workers[name].peak_bytes
+            with closing(self._pairs([original, *patched, control])) as pairs:
+                for pair in pairs:
+                    for row in rows:
+                        _add_pair(row, pair)
         except BrokenBenchmarkError as error:
             for row in rows:
                 row.verdict, row.problem = "broken", str(error)
@@ -122,22 +138,56 @@ class Measurement:
             for row in rows:
                 judge(row)
 
-    def _run_pair(
-        self, all_arms: list[Arm], pair: int
-    ) -> tuple[dict[str, Any], dict[str, _Worker]]:
-        activity = f"{self.case} {self.benchmark.name}: pair {pair} of {self.benchmark.pairs}"
-        with progress.working(activity), ExitStack() as stack:
-            starting = mirrored_order(all_arms, pair)[: len(all_arms)]
-            workers = [stack.enter_context(self._worker(arm, pair)) for arm in starting]
-            ready, *_ = [worker.await_warm_up() for worker in workers]
-            deadline = time.monotonic() + self.benchmark.seconds
-            while time.monotonic() < deadline:
-                for turn in range(len(workers)):
-                    for worker in mirrored_order(workers, turn):
-                        worker.run_block()
+    def _pairs(self, all_arms: list[Arm]) -> Generator[Pair, None, None]:
+        numbers = range(1, self.benchmark.pairs + 1)
+        size = max(1, most_processes() // len(all_arms))
+        room = 1  # until the first pair has shown what it needs
+        for first in range(0, len(numbers), size):
+            with ExitStack() as stack:
+                wave = [
+                    self._start(all_arms, pair, stack) for pair in numbers[first : first + size]
+                ]
+                with self._working(f"starting pair {wave[0].number}"):
+                    for worker in _workers_of(wave):
+                        worker.await_imports()
+                while wave:
+                    group, wave = wave[:room], wave[room:]
+                    yield from self._run_group(group)
+                    if group[0].number == 1:
+                        copies = min(worker.ready.get("copies", 0) for worker in group[0].workers)
+                        room += copies // len(all_arms)
+
+    def _start(self, all_arms: list[Arm], number: int, stack: ExitStack) -> Pair:
+        own = stack.enter_context(ExitStack())
+        starting = mirrored_order(all_arms, number)[: len(all_arms)]
+        return Pair(number, [own.enter_context(self._worker(arm, number)) for arm in starting], own)
+
+    def _run_group(self, group: list[Pair]) -> Iterator[Pair]:
+        """They warm up together and end together, so nothing else runs while one is timed."""
+        workers = _workers_of(group)
+        with self._working(f"warming up pair {group[0].number}"):
             for worker in workers:
-                worker.dismiss()
-        return ready, {worker.arm.name: worker for worker in workers}
+                worker.begin_warm_up()
+            for worker in workers:
+                worker.await_warm_up()
+        for pair in group:
+            with self._working(f"pair {pair.number}"):
+                deadline = time.monotonic() + self.benchmark.seconds
+                while time.monotonic() < deadline:
+                    for turn in range(len(pair.workers)):
+                        for worker in mirrored_order(pair.workers, turn):
+                            worker.run_block()
+            yield pair
+        for worker in workers:
+            worker.dismiss()
+        for worker in workers:
+            worker.await_exit(self.benchmark.timeout)
+        for pair in group:
+            pair.processes.close()
+
+    def _working(self, what: str) -> AbstractContextManager[None]:
+        name, pairs = self.benchmark.name, self.benchmark.pairs
+        return progress.working(f"{self.case} {name}: {what} of {pairs}")
 
     @contextmanager
     def _worker(self, arm: Arm, pair: int) -> Iterator[_Worker]:
@@ -152,5 +202,17 @@ class Measurement:
             arm.start(self.benchmark, self.device, log, channel=theirs.fileno()) as child,
         ):
             theirs.close()
-            yield _Worker(arm, ours, log)
-            child.wait(self.benchmark.timeout)
+            yield _Worker(arm, ours, child, log)
+
+
+def _workers_of(pairs: list[Pair]) -> list[_Worker]:
+    return [worker for pair in pairs for worker in pair.workers]
+
+
+def _add_pair(row: BenchmarkRow, pair: Pair) -> None:
+    workers, ready = {worker.arm.name: worker for worker in pair.workers}, pair.workers[0].ready
+    row.unit, row.workload = ready["unit"], ready["workload"]
+    for role, name in {"original": "original", "patched": row.arm, "control": "control"}.items():
+        # Over all blocks: a median would hide a cost that comes now and then.
+        row.throughput.setdefault(role, []).append(workers[name].items / workers[name].seconds)
+        row.peak_bytes[role] = workers[name].peak_bytes
