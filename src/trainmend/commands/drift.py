@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
             if reason := drifting.why_not_run(case, drift, moved, base):
                 drift.checks += (Need(case.name, c.name, NOT_RUN, reason) for c in case.checks)
             else:
-                scripts = runner.Runner(logs / moved.name, min(runner.cores(), 8))
+                scripts = runner.Runner(logs / moved.name, runner.most_processes())
                 drift.checks += drifting.try_case(case, moved, base, registry, scripts)
 
     drifts = [drift for drift, _ in tried]
