@@ -1,5 +1,7 @@
 """The slips of someone who has read only the README."""
 
+import tomllib
+
 import pytest
 
 from toy import replace_in
@@ -45,3 +47,13 @@ def test_a_missing_file_is_named_without_an_errno(tmp_path, capsys):
 def test_an_installed_copy_says_how_to_work_on_a_clone():
     with pytest.raises(SetupError, match="pip install --editable"):
         Project(BUNDLED).require_checkout("editing a patch")
+
+
+def test_an_extra_names_what_none_of_its_libraries_brings():
+    project = Project.find()
+    manifest = tomllib.loads((project.root / "pyproject.toml").read_text())
+    extras = manifest["project"]["optional-dependencies"]
+    assert "torch" in extras["snapshot"]
+    for extra, requirements in extras.items():
+        sources = (path.read_text() for path in (project.scripts / extra).glob("*.py"))
+        assert ("json5" in requirements) == any("jsonfile" in source for source in sources), extra
