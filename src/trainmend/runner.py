@@ -90,8 +90,7 @@ class Runner:
                 self._execute_together(sorted(wave, key=lambda launch: launch[0].job.timeout))
 
     def _execute_together(self, wave: list[Launch]) -> None:
-        # A process that has started a thread pool cannot fork safely.
-        threads = 1 if any(_forks(runs[0].job) for runs in wave) else max(1, cores() // len(wave))
+        threads = _threads_each(wave)
         with ExitStack() as stack:
             children = []
             for launch in wave:
@@ -129,6 +128,14 @@ class Runner:
             # A run that its parent never finished is no clean run, whatever the parent's status.
             unfinished = None if status is None else status or 1
             run.status = int(endings[log.name]) if log.name in endings else unfinished
+
+
+def _threads_each(wave: list[Launch]) -> int:
+    if any(_forks(runs[0].job) for runs in wave):
+        return 1  # a process that has started a thread pool cannot fork safely
+    # On a busy machine, more threads than the user allows spin until a sound run times out.
+    allowed = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, min(cores() // len(wave), int(allowed) if allowed.isdecimal() else cores()))
 
 
 def _forks(job: Job) -> bool:

@@ -132,7 +132,7 @@ def test_an_asset_is_unpacked_but_kept_off_the_path(toy):
 def test_a_gpu_claim_is_not_a_pass_and_shows_its_recorded_result_until_that_is_stale(toy):
     result = toy.result()
     toy.extend('device = "gpu"\n')
-    assert toy.verify().endswith("OK: 1 needs GPU\n")
+    assert toy.verify().endswith("Nothing was run: 1 needs GPU\n")
 
     del result["log_folder"], result["recorded"]
     result["machine"] |= {"gpu": "Some GPU", "driver": "1.2"}
@@ -204,6 +204,12 @@ def test_a_benchmark_that_does_no_work_is_broken(toy, change, problem):
         "broken",
         problem,
     )
+
+
+def test_a_reproducer_gets_no_more_threads_than_the_user_allows(toy):
+    toy.reproduce("print('mean is', toy.mean([]), 'on', os.environ['OMP_NUM_THREADS'])")
+    (case,) = json.loads(toy.verify("--json", env={"OMP_NUM_THREADS": "1"}))["cases"]
+    assert case["checks"][0]["patched_line"] == "mean is 0.0 on 1"
 
 
 def test_an_opt_in_case_runs_only_when_named(toy):

@@ -154,4 +154,6 @@ def _new_log_folder(parent: Path) -> Path:
 def _summary(found: list[CaseResult], holds: bool) -> str:
     counts = Counter(row.verdict for result in found for row in result.rows)
     tally = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
+    if set(counts) == {results.NEEDS_GPU}:
+        return f"Nothing was run: {tally}"
     return f"{'OK' if holds else 'FAILED'}: {tally}"
