@@ -42,6 +42,6 @@ def test_a_resume_that_forgets_the_optimizer_fails(root):
 def test_the_measurements_do_their_work(root):
     """Speed is not tested: any verdict but `broken` will do."""
     replace_in(root / "bench/launch-failure/case.toml", 'device = "gpu"', 'device = "cpu"')
-    result = result_of(root, "bench")
+    result = result_of(root, "bench", "--pairs=3")
     assert len(result["benchmarks"][0]["throughput"]["patched"]) == 3
     assert [row["verdict"] in ("pass", "fail") for row in result["figures"]] == [True, True]
