@@ -132,6 +132,41 @@ def test_a_compiled_model_trains_through_a_harmless_suspect(model, tmp_path):
     assert run.train().global_step == 3
 
 
+@pytest.mark.parametrize("call", ["train", "evaluate"])
+@pytest.mark.parametrize("compiled_by", ["Trainer", "its user"])
+def test_a_label_is_checked_in_a_loss_that_the_compiler_rewrites(compiled_by, call, tmp_path):
+    """ESM builds an `nn.CrossEntropyLoss` in its forward."""
+    torch.compiler.reset()
+    model, arguments = build("EsmForMaskedLM"), {"torch_compile_backend": "aot_eager"}
+    if compiled_by == "its user":
+        model.compile(backend=arguments.pop("torch_compile_backend"))
+    batches = [lm(labels=ids(at=3, value=999))]
+    run = trainer(model, batches, tmp_path, options={"eval_dataset": batches}, **arguments)
+    with pytest.raises(TokenRangeError, match=r"labels\[1, 3\]"):
+        getattr(run, call)()
+
+
+@pytest.mark.parametrize(
+    ("compiled", "expected"), [(True, ["clean", "clean"]), (False, ["clean", "suspect", "clean"])]
+)
+def test_only_a_compiled_models_suspect_step_is_run_eagerly(model, tmp_path, compiled, expected):
+    """A kernel that the model compiles for itself, as flex attention does, needs its compiler."""
+    torch.compiler.reset()
+    steps, ran = iter(["clean", "suspect", "clean"]), []
+    kernel = torch.compile(lambda x: x + torch.compiler.is_compiling(), backend="eager")
+
+    def record(*_):
+        step = next(steps)
+        if kernel(torch.zeros(1)):
+            ran.append(step)
+
+    model.register_forward_pre_hook(record)
+    if compiled:
+        model.lm_head.compile(backend="eager")
+    trainer(model, [lm(), lm(labels=ids(at=0, value=999)), lm()], tmp_path).train()
+    assert ran == expected
+
+
 def test_an_accumulated_batch_is_checked(model, tmp_path):
     with pytest.raises(TokenRangeError, match=WHERE):
         trainer(model, [lm(), BAD], tmp_path, max_steps=1, gradient_accumulation_steps=2).train()
