@@ -12,7 +12,6 @@ from typing import Any, Sequence
 
 import torch
 from torch import Tensor, nn
-from torch._utils import _unflatten_dense_tensors
 from torch.nn.modules.batchnorm import _NormBase
 from torch.optim import Adam, AdamW, Optimizer
 
@@ -138,13 +137,14 @@ class RunningStatistics:
         for key, buffers in self._buffers().items():
             current = _flatten(buffers)
             saved = self._saved_like(key, current)
+            good = keep.to(current.device)
             # A huge input can overflow a variance and still leave the loss finite.
-            good = keep.to(current.device) & current.isfinite()
+            if current.is_floating_point():
+                good = good & (current.abs() < math.inf)  # half the kernels of isfinite
             saved.copy_(torch.where(good, current, saved))
             if current.device.type != "cpu" or not good.all():  # on the CPU, asking is free
                 # `.data`, since another loss may still need a buffer for its backward pass.
-                targets = [buffer.data for buffer in buffers]
-                _copy_all(targets, _unflatten_dense_tensors(saved, targets))
+                _copy_all([buffer.data for buffer in buffers], _unflatten(saved, buffers))
 
     def _saved_like(self, key: tuple[torch.device, torch.dtype], current: Tensor) -> Tensor:
         r"""Follows the module through `.to()`; starts afresh if its layers have changed."""
@@ -241,6 +241,12 @@ def _is_capturing() -> bool:
 def _flatten(buffers: list[Tensor]) -> Tensor:
     r"""Statistics are vectors, and counts are scalars; they never share a dtype."""
     return torch.cat(buffers) if buffers[0].dim() else torch.stack(buffers)
+
+
+def _unflatten(flat: Tensor, buffers: list[Tensor]) -> Sequence[Tensor]:
+    if buffers[0].dim():
+        return flat.split_with_sizes([buffer.size(0) for buffer in buffers])
+    return flat.unbind()
 
 
 def _copy_all(targets: list[Tensor], sources: Sequence[Tensor]) -> None:
