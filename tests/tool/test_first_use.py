@@ -23,7 +23,9 @@ def test_a_case_given_for_a_package_names_the_package_and_the_other_way_round(to
     assert "(it is a case, with no patch)" in toy.run("apply", "empty-mean", status=2)
 
 
-@pytest.mark.parametrize("command", ["apply", "doctor", "revert", "status"])
+@pytest.mark.parametrize(
+    "command", ["apply", "bench", "doctor", "drift", "revert", "status", "verify"]
+)
 def test_an_empty_python_does_not_stand_for_the_tools_own(toy, command):
     assert "--python: is empty" in toy.run(command, "--python", "", status=2)
 

@@ -22,7 +22,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-run", action="store_true", help="only try the series, and run no reproducer"
     )
-    parser.add_argument("--python", metavar="PATH", help="whose torch to use, as for `verify`")
+    parser.add_argument(
+        "--python",
+        type=options.not_empty,
+        metavar="PATH",
+        help="whose torch to use, as for `verify`",
+    )
     options.add_offline(parser)
 
 

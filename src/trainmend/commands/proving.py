@@ -44,6 +44,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--python",
+        type=options.not_empty,
         metavar="PATH",
         help="whose torch to use (default: a Python on PATH with a CUDA torch, else this one)",
     )
