@@ -3,22 +3,18 @@
 import json
 import logging
 import math
-import re
 from dataclasses import dataclass
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any, Self
 
-from fixed_scripts.common import textfiles
+from fixed_scripts.common import spelling, textfiles
 from fixed_scripts.common.errors import InputError
 
 # json5 is slow, and longer files are not edited by hand.
 MAX_LOOSE_CHARACTERS = 100_000
 
 logger = logging.getLogger("training")
-
-# With a comma or a unit in it, a number could be read in two ways.
-_QUOTED_NUMBER = re.compile(r"\s*[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?\s*")
-_FENCE = re.compile(r"^```\w*[ \t]*$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -31,7 +27,11 @@ class Entry:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        entry = cls(_parse(textfiles.read(path), path), path)
+        return cls.parse(textfiles.read(path, detect=json.detect_encoding), path)
+
+    @classmethod
+    def parse(cls, text: str, source: Path) -> Self:
+        entry = cls(_parse(text, source), source)
         entry.table()
         return entry
 
@@ -60,9 +60,7 @@ class Entry:
         return self.value
 
     def number(self, least: float = -math.inf, most: float = math.inf) -> float:
-        value = self.value
-        if isinstance(value, str) and len(value) < 100 and _QUOTED_NUMBER.fullmatch(value):
-            value = float(value)
+        value: Any = spelling.unquoted(self.value) if isinstance(self.value, str) else self.value
         # The bounds of float32 also keep out NaN, and integers too large to convert.
         if type(value) not in (int, float) or not abs(value) < 3e38:
             raise self._must_be("a finite number")
@@ -106,6 +104,6 @@ def _parse_loosely(text: str) -> Any:
     try:
         import json5
 
-        return json5.loads(_FENCE.sub("", text))
+        return json5.loads("\n".join(filterfalse(textfiles.is_fence, text.split("\n"))))
     except (ModuleNotFoundError, RecursionError, ValueError):
         return None

@@ -2,15 +2,15 @@
 
 import argparse
 import dataclasses
-import json
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from transformers import HfArgumentParser, TrainingArguments
+from transformers.hf_argparser import string_to_bool
 
-from fixed_scripts.common import flags
+from fixed_scripts.common import flags, spelling
 from fixed_scripts.common.errors import InputError
 from fixed_scripts.common.jsonfile import Entry
 from fixed_scripts.common.ranks import Ranks
@@ -39,6 +39,17 @@ def parse(argv: Sequence[str], description: str | None) -> argparse.Namespace:
         description=description,
         formatter_class=argparse.HelpFormatter,
         allow_abbrev=False,
+        conflict_handler="resolve",
+    )
+    parser.add_argument(
+        "--include_num_input_tokens_seen",
+        "--include-num-input-tokens-seen",
+        type=_tokens_to_count,
+        nargs="?",
+        const=True,
+        default=False,
+        metavar="all|non_padding|no",
+        help="which tokens to count in the log (default: no)",
     )
     _add_model_flags(parser.add_argument_group("model").add_argument)
     _add_data_flags(parser.add_argument_group("data").add_argument)
@@ -93,17 +104,24 @@ def for_trainer(options: argparse.Namespace, ranks: Ranks) -> Any:
         os.environ["ACCELERATE_TORCH_DEVICE"] = "cpu"
     try:
         if options.deepspeed:
-            values["deepspeed"] = zero.load_config(Path(options.deepspeed))
-            values["accelerator_config"] = _table(options.accelerator_config) | zero.start(ranks)
+            values["deepspeed"] = zero.config_from(_json("--deepspeed", options.deepspeed))
+            given = _json("--accelerator_config", options.accelerator_config or "{}")
+            values["accelerator_config"] = given.table() | zero.start(ranks)
         return TrainingArguments(**values)
     except (OSError, ValueError) as error:
         raise InputError(f"Trainer refuses its arguments: {error}") from None
 
 
-def _table(text: str | None) -> dict[str, Any]:
-    if not text:
-        return {}
-    return dict(json.loads(text)) if text.startswith("{") else Entry.load(Path(text)).table()
+def _json(flag: str, text: str) -> Entry:
+    """An object, or the name of a file that holds one."""
+    return Entry.parse(text, Path(flag)) if text.startswith("{") else Entry.load(Path(text))
+
+
+def _tokens_to_count(text: str) -> str | bool:
+    """Trainer takes three words, but its own parser only a truth value."""
+    if (word := spelling.word(text)) == "non_padding":
+        return word
+    return word == "all" or bool(string_to_bool(word))
 
 
 def _add_model_flags(add: Callable[..., object]) -> None:

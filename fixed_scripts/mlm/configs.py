@@ -11,9 +11,9 @@ from typing import Any
 
 from transformers import CONFIG_MAPPING, AutoConfig
 
+from fixed_scripts.common import spelling
 from fixed_scripts.common.errors import InputError
 from fixed_scripts.common.jsonfile import Entry
-from fixed_scripts.mlm import spelling
 
 _CHOICES = ("hidden_act", "position_embedding_type")
 _ESM_POSITIONS = ("absolute", "rotary", "relative_key", "relative_key_query")

@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
+from fixed_scripts.common import spelling
 from fixed_scripts.common.jsonfile import Entry
-from fixed_scripts.mlm import spelling
 
 # These take no value, unlike Trainer's.
 _SWITCHES = ("demo", "line_by_line", "pad_to_max_length", "resize_embeddings", "trust_remote_code")
@@ -28,7 +28,7 @@ def _flag(entry: Entry) -> list[str]:
         if (on := spelling.unquoted(str(value))) not in (True, False):
             raise entry.error(f"must be true or false, not {value!r}")
         return [f"--{name}"] if on else []
-    if name == "deepspeed":
+    if name == "deepspeed" and not (isinstance(value, dict) and value):
         return [f"--{name}={entry.text()}"]
     if isinstance(value, list) and len(value) > 1:
         return [f"--{name}", *map(_text, entry.items())]

@@ -2,12 +2,12 @@
 
 import csv
 import itertools
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from fixed_scripts.common.errors import InputError
+from fixed_scripts.common.textfiles import is_fence
 from fixed_scripts.mlm import textfile
 
 USUAL_COLUMNS = ("text", "sequence", "sequences", "seq")
@@ -16,7 +16,6 @@ HEADER_WITHIN = 50
 TITLE_LINES = 4
 
 _DELIMITERS = ",;\t|"
-_FENCE = re.compile(r"```\w*\s*")
 
 
 class _Header(NamedTuple):
@@ -33,8 +32,8 @@ def cells(path: Path, column: str | None) -> Iterator[tuple[int, str]]:
     top = list(itertools.islice(lines, HEADER_WITHIN))
     above, delimiter, header, [index] = _find_header(top, path, column)
     below: Iterator[str] = itertools.chain(top[above:], lines)
-    if any(map(_FENCE.fullmatch, top[:above])):  # pasted with its Markdown block
-        below = ("\n" if _FENCE.fullmatch(text) else text for text in below)
+    if any(map(is_fence, top[:above])):
+        below = ("\n" if is_fence(text) else text for text in below)
     rows = csv.reader(below, delimiter=delimiter, skipinitialspace=True, strict=True)
     line = above + 1
     try:

@@ -3,17 +3,16 @@
 import logging
 import os
 import warnings
-from pathlib import Path
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from accelerate import PartialState
 
+from fixed_scripts.common import spelling
 from fixed_scripts.common.errors import InputError
 from fixed_scripts.common.jsonfile import Entry
 from fixed_scripts.common.ranks import Ranks
-from fixed_scripts.mlm import spelling
 
 logger = logging.getLogger("training")
 
@@ -27,8 +26,8 @@ _GATHER = "stage3_gather_16bit_weights_on_model_save"
 _NAMES = ("dir", "file", "group", "name", "path", "project", "team", "workspace")
 
 
-def load_config(path: Path) -> dict[str, Any]:
-    entry = Entry(_as_meant(Entry.load(path).table()), path)
+def config_from(given: Entry) -> dict[str, Any]:
+    entry = Entry(_as_meant(given.table()), path := given.path)
     config = entry.table()
     for key in _FROM_FLAGS:
         # Where it is missing, DeepSpeed would ignore Trainer's flag for it.

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import unicodedata
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fixed_scripts.common import spelling
 from fixed_scripts.common.errors import InputError
 from fixed_scripts.common.jsonfile import Entry
 from fixed_scripts.npe.task import Task, positive, positive_range
@@ -84,8 +84,7 @@ def network_settings(training: Entry) -> dict[str, Any]:
 def spelled_as_in(names: Collection[str], entry: Entry) -> str:
     """A name that matches none is left for cryoSBI to judge."""
     given = entry.text()
-    plain = unicodedata.normalize("NFKC", given).strip().casefold()
-    matches = [name for name in names if name.casefold() == plain]
+    matches = [name for name in names if spelling.word(name) == spelling.word(given)]
     if given in names or len(matches) != 1:
         return given
     logger.warning("%s", entry.error(f"is read as {matches[0]}; cryoSBI's loader needs it so"))

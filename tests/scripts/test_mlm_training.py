@@ -11,6 +11,7 @@ from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 from fixed_scripts import train_mlm
 from fixed_scripts.common.errors import InputError
+from fixed_scripts.common.jsonfile import Entry
 from fixed_scripts.mlm import arguments, batches, flag_file, mpi, vocabulary, zero
 from maisi_job import assert_identical
 from mlm_job import FILE_TOKENS, MlmJob
@@ -120,6 +121,23 @@ def test_a_bad_value_in_the_json_file_is_named(tmp_path, capsys, content):
     assert f"args.json: `{next(iter(json.loads(content)))}` must be" in capsys.readouterr().err
 
 
+def test_the_json_file_may_hold_deepspeeds_settings(job):
+    content = {"deepspeed": {"zero_optimization": {"stage": 7}}}
+    (path := job.folder / "args.json").write_text(json.dumps(content))
+    with pytest.raises(InputError, match=r"--deepspeed: `zero_optimization\.stage` must be"):
+        job.train(*flag_file.expanded([str(path)]))
+
+
+def test_tokens_are_counted_in_each_of_trainers_ways(tmp_path):
+    def count(way):
+        job = MlmJob(tmp_path / way)
+        job.train(f"--include_num_input_tokens_seen={way}", "--pad_to_max_length", "--save_steps=1")
+        states = job.output.glob("checkpoint-*/trainer_state.json")
+        return max(json.loads(state.read_text())["num_input_tokens_seen"] for state in states)
+
+    assert 0 == count("no") < count("non_padding") < count("All") == count("true")
+
+
 def test_a_config_as_people_type_it_gives_the_same_model(job, tmp_path):
     typed = MlmJob(tmp_path / "typed")
     content = json.loads(typed.config.read_text()) | {
@@ -148,13 +166,13 @@ def test_a_config_value_that_would_fail_in_the_first_step_is_named(job, key, val
 def test_deepspeeds_file_follows_the_flags_and_gathers_the_weights(tmp_path):
     path = tmp_path / "zero.json"
     path.write_text('{"train_batch_size": "Auto", "zero_optimization": {"stage": 3.0}}')
-    config = zero.load_config(path)
+    config = zero.config_from(Entry.load(path))
     assert config.pop("zero_optimization")["stage3_gather_16bit_weights_on_model_save"]
     assert [*config.values()] == ["auto"] * 4
 
     path.write_text('{"zero_optimization": {"stage": "three"}}')
     with pytest.raises(InputError, match=r"`zero_optimization\.stage` must be the number"):
-        zero.load_config(path)
+        zero.config_from(Entry.load(path))
 
 
 def test_deepspeeds_file_may_quote_its_values(tmp_path):
@@ -167,7 +185,7 @@ def test_deepspeeds_file_may_quote_its_values(tmp_path):
             "tensorboard": {"job_name": "2024"},
         }
         (tmp_path / "zero.json").write_text(json.dumps(config))
-        return zero.load_config(tmp_path / "zero.json")
+        return zero.config_from(Entry.load(tmp_path / "zero.json"))
 
     plain = read(3, False, "auto", [0.9, 0.99], "auto")
     assert read("3", "False", "AUTO", ["0.9", "0.99"], None) == plain

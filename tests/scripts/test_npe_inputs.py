@@ -109,7 +109,7 @@ def test_models_are_read_by_content(tmp_path, name, dtype):
     torch.testing.assert_close(models, MODELS, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 def test_a_file_saved_on_windows_gives_the_same_settings(tmp_path, encoding):
     text = f"\n{json.dumps(IMAGE | {'N_PIXELS': 32.0}, indent=2)}\n\n"
     (path := tmp_path / "image.json").write_text(text, encoding, newline="\r\n")
@@ -150,7 +150,7 @@ def test_numbers_in_quotes_give_the_same_settings():
 
 @pytest.mark.parametrize(
     ("given", "name", "warnings"),
-    [("NSF", "NSF", 0), (" nsf ", "NSF", 1), ("my_net", "My_Net", 1), ("NSF2", "NSF2", 0)],
+    [("NSF", "NSF", 0), (" nsf. ", "NSF", 1), ("my_net", "My_Net", 1), ("NSF2", "NSF2", 0)],
 )
 def test_names_may_be_in_any_case(given, name, warnings, caplog):
     assert cryosbi.spelled_as_in(["NSF", "My_Net"], Entry(given, Path("t.json"), "MODEL")) == name
