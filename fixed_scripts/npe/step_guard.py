@@ -42,7 +42,7 @@ class StepGuard:
         self, loss: Tensor, optimizer: Optimizer, clipped: Sequence[Tensor], clip: float | None
     ) -> None:
         parameters = [p for group in optimizer.param_groups for p in group["params"]]
-        finite = loss.detach().isfinite().all()
+        finite = _are_finite(loss.detach()).all()
 
         if loss.requires_grad or finite:  # a constant NaN is a caller's way to skip a batch
             optimizer.zero_grad()
@@ -51,13 +51,10 @@ class StepGuard:
             # Ranks share the gradient, not the loss, and must all decide alike.
             finite = usable if _is_distributed() else usable & finite
 
-        # Before the sync, so that the host does this while the GPU is still in the backward pass.
-        if self._statistics is not None:
-            self._statistics.settle(finite)
         if _skips_on_device(optimizer):
             self._step_on_device(optimizer, finite)
         else:
-            self._step_on_host(optimizer, bool(finite))
+            self._step_on_host(optimizer, finite)
 
         interval = min(READ_INTERVAL, self.max_skips or READ_INTERVAL) if finite.is_cuda else 1
         if self._unread_steps == 0 or (self._unread_steps >= interval and not _is_capturing()):
@@ -88,13 +85,16 @@ class StepGuard:
                 stacklevel=4,
             )
 
-    def _step_on_host(self, optimizer: Optimizer, finite: bool) -> None:
+    def _step_on_host(self, optimizer: Optimizer, keep: Tensor) -> None:
+        finite = bool(keep) if self._statistics is None else self._statistics.settle_on_host(keep)
         if finite:
             optimizer.step()
         self._streak = 0 if finite else self._streak + 1
         self._skipped += not finite
 
     def _step_on_device(self, optimizer: Any, finite: Tensor) -> None:
+        if self._statistics is not None:
+            self._statistics.settle(finite)
         skip = ~finite
         optimizer.grad_scale, optimizer.found_inf = None, skip.float()  # as GradScaler does
         try:
@@ -132,6 +132,20 @@ class RunningStatistics:
         groups = self._buffers().items()
         self._saved = {key: _flatten(buffers) for key, buffers in groups}
 
+    def settle_on_host(self, keep: Tensor) -> bool:
+        r"""Also reads `keep`. In a good step that is the only sync, and nothing is copied back."""
+        groups = self._buffers().items()
+        current = {key: _flatten(buffers) for key, buffers in groups}
+        good = keep
+        for values in current.values():
+            if values.is_floating_point():
+                good = good & _are_finite(values).all().to(keep.device)
+        if good:
+            self._saved = current
+            return True
+        self.settle(keep)
+        return bool(keep)
+
     def settle(self, keep: Tensor) -> None:
         r"""Keeps the current statistics or goes back to the saved ones, without a host sync."""
         for key, buffers in self._buffers().items():
@@ -140,7 +154,7 @@ class RunningStatistics:
             good = keep.to(current.device)
             # A huge input can overflow a variance and still leave the loss finite.
             if current.is_floating_point():
-                good = good & (current.abs() < math.inf)  # half the kernels of isfinite
+                good = good & _are_finite(current)
             saved.copy_(torch.where(good, current, saved))
             if current.device.type != "cpu" or not good.all():  # on the CPU, asking is free
                 # `.data`, since another loss may still need a buffer for its backward pass.
@@ -201,7 +215,7 @@ def _gradient_is_usable(
 ) -> Tensor:
     if clip is None:
         return _is_finite([p.grad for p in parameters if p.grad is not None])
-    usable: Tensor = nn.utils.clip_grad_norm_(clipped, clip).isfinite()
+    usable = _are_finite(nn.utils.clip_grad_norm_(clipped, clip))
     if len(parameters) != len(clipped):  # a group was added to the optimizer later
         usable = usable & _gradient_is_usable(parameters, (), None).to(usable.device)
     return usable
@@ -219,6 +233,11 @@ def _is_finite(gradients: Sequence[Tensor]) -> Tensor:
             return finite
     largest = torch._foreach_norm(dense, math.inf)
     return torch.stack([value.to(largest[0].device) for value in largest]).isfinite().all()
+
+
+def _are_finite(values: Tensor) -> Tensor:
+    r"""Half the kernels of `isfinite`. Small networks are bound by the host, so each one counts."""
+    return values.abs() < math.inf
 
 
 def _skips_on_device(optimizer: Optimizer) -> bool:
