@@ -168,6 +168,7 @@ class Clock:
             self._turn.close()
         print(line, file=self._channel, flush=True)
         if not self._channel.readline():
+            gc.freeze()  # the next pair waits for this exit, which would walk every object
             return False
         if self._gives_back:
             self._rewarming = True  # one step, untimed, takes the memory again

@@ -49,6 +49,7 @@ class Benchmark(Job):
     pairs: int
     pairs_on_gpu: int
     seconds: int
+    seconds_on_gpu: int
     only: str
     """The package whose arm is measured, where each has its own; empty for all."""
 
@@ -208,12 +209,14 @@ def _patterns(settings: Settings, key: str) -> tuple[str, ...]:
 
 def _benchmark(settings: Settings, folder: Path) -> Benchmark:
     pairs = settings.at_least("pairs", stats.MIN_PAIRS, 5)
+    seconds = settings.at_least("seconds", 1, 6)
     benchmark = Benchmark(
         **vars(_job(settings, folder, "throughput.py")),
         target=settings.get("target", float, stats.NO_LOSS),
         pairs=pairs,
         pairs_on_gpu=settings.at_least("pairs_on_gpu", stats.MIN_PAIRS, pairs),
-        seconds=settings.at_least("seconds", 1, 6),
+        seconds=seconds,
+        seconds_on_gpu=settings.at_least("seconds_on_gpu", 1, seconds),
         only=settings.get("only", str, ""),
     )
     settings.close()

@@ -81,9 +81,10 @@ class Proof:
             for arm in patched
         ]
         if device:
-            usual = benchmark.pairs_on_gpu if device == "cuda" else benchmark.pairs
-            pairs, seconds = self.pairs or usual, self.seconds or benchmark.seconds
-            sized = replace(benchmark, pairs=pairs, seconds=seconds)
+            pairs, seconds = benchmark.pairs, benchmark.seconds
+            if device == "cuda":
+                pairs, seconds = benchmark.pairs_on_gpu, benchmark.seconds_on_gpu
+            sized = replace(benchmark, pairs=self.pairs or pairs, seconds=self.seconds or seconds)
             Measurement(case.name, sized, device, self.runner.logs).fill(rows, original, patched)
         return _announced(case, rows)
 

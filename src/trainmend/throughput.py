@@ -40,9 +40,11 @@ def mirrored_order(items: Sequence[T], turn: int) -> list[T]:
 
 
 def judge(row: BenchmarkRow) -> None:
-    original = row.throughput["original"]
-    row.ratio = stats.paired_ratio(original, row.throughput["patched"])
-    row.control = stats.paired_ratio(original, row.throughput["control"])
+    original, control = row.throughput["original"], row.throughput["control"]
+    # Both ran the original, and their mean has half the variance of either.
+    baseline = [math.sqrt(one * other) for one, other in zip(original, control, strict=True)]
+    row.ratio = stats.paired_ratio(baseline, row.throughput["patched"])
+    row.control = stats.paired_ratio(original, control)
     row.verdict = row.ratio.verdict(row.target)
     if row.verdict == "fail":
         row.problem = f"throughput is {row.ratio.mean:.3f}× the original's, below {row.target:g}×"

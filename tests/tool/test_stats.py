@@ -4,6 +4,7 @@ import pytest
 import scipy.stats
 
 from trainmend import stats, throughput
+from trainmend.results import BenchmarkRow
 
 
 def runs(seed, count=6, noise=0.005):
@@ -30,9 +31,21 @@ def test_verdicts(speed, noise, verdict):
     assert stats.paired_ratio(runs(1, noise=noise), patched).verdict() == verdict
 
 
+def judged(original, control, patched):
+    row = BenchmarkRow("speed", "patched", "cpu", "reproduced", "fixed", target=stats.NO_LOSS)
+    row.throughput = {"original": original, "control": control, "patched": patched}
+    throughput.judge(row)
+    return row
+
+
+def test_the_baseline_is_the_mean_of_both_arms_that_ran_the_original():
+    row = judged(original=[80] * 3, control=[125] * 3, patched=[110] * 3)
+    assert (row.ratio.mean, row.control.mean) == pytest.approx((1.1, 125 / 80))
+
+
 def test_an_arm_exactly_at_the_target_passes_one_time_in_twenty():
     verdicts = [
-        stats.paired_ratio(runs(seed), [0.98 * rate for rate in runs(-seed - 0.5)]).verdict()
+        judged(runs(seed), runs(seed + 0.25), [0.98 * rate for rate in runs(seed + 0.5)]).verdict
         for seed in range(2000)
     ]
     assert verdicts.count("pass") / 2000 == pytest.approx(0.05, abs=0.015)

@@ -4,12 +4,16 @@ import json
 import re
 import shutil
 import sys
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from toy import PRELUDE, make_wheel, replace_in
 from trainmend import cli, files, throughput
 from trainmend.project import Project
+from trainmend.proof import Proof
+from trainmend.runner import Runner
 
 
 def test_a_real_fix_passes_and_keeps_each_log(toy):
@@ -177,6 +181,27 @@ def test_pairs_start_side_by_side_as_far_as_there_is_room(
     args = cli.build_parser().parse_args(["bench", "--pairs=4", *flags])
     assert args.run(args) == 0
     assert events.read_text() == f"iiiiiiiiiwwwxxx{later}iiiwwwxxx"
+
+
+@pytest.mark.parametrize(
+    ("gpu", "flags", "size"),
+    [("", (None, None), (3, 1)), ("a GPU", (None, None), (7, 9)), ("a GPU", (4, 2), (4, 2))],
+)
+def test_a_benchmark_has_its_own_size_on_a_gpu(toy, tmp_path, monkeypatch, gpu, flags, size):
+    toy.benchmark()
+    toy.extend("pairs_on_gpu = 7\nseconds_on_gpu = 9\n")
+    monkeypatch.setenv("TRAINMEND_ROOT", str(toy.root))
+    sizes = []
+    monkeypatch.setattr(
+        throughput.Measurement,
+        "fill",
+        lambda self, *_: sizes.append((self.benchmark.pairs, self.benchmark.seconds)),
+    )
+    [case] = Project.find().cases()
+    arm = SimpleNamespace(name="patched", python=SimpleNamespace(distributions={}))
+    proof = Proof(SimpleNamespace(gpu=gpu), Runner(tmp_path, 1), run_checks=False)
+    replace(proof, pairs=flags[0], seconds=flags[1]).prove(case, arm, [arm])
+    assert sizes == [size]
 
 
 def test_inconclusive_fails_only_when_strict(toy):

@@ -21,7 +21,7 @@ def cells(row: Row) -> list[str]:
         if row.crash_rate_bound is not None:
             patched += f", rate < {row.crash_rate_bound:.1%}"
     elif isinstance(row, BenchmarkRow) and row.ratio:
-        rate = statistics.geometric_mean(row.throughput["original"])
+        rate = statistics.geometric_mean(row.throughput["original"] + row.throughput["control"])
         original = f"{rate:,.{0 if rate >= 100 else 2}f} {row.unit}/s"
         patched = describe_ratio(row.ratio)
     elif isinstance(row, FigureRow) and row.value is not None:
