@@ -2,7 +2,6 @@
 
 import logging
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,7 +9,7 @@ from lampe.inference import NPELoss
 from torch import Tensor, nn
 
 from fixed_scripts.common.errors import TrainingError
-from fixed_scripts.npe import graph, layout
+from fixed_scripts.npe import graph
 from fixed_scripts.npe.step_guard import READ_INTERVAL, StepGuard
 
 WEIGHT_DECAY = 0.001
@@ -28,7 +27,6 @@ class Training:
         lr: float,
         clip: float | None,
         cuda_graph: bool = True,
-        channels_last: Sequence[nn.Conv2d] = (),
     ) -> None:
         on_gpu = graph.is_supported(device)
         self.estimator = estimator.to(device).train()
@@ -44,7 +42,6 @@ class Training:
         self.skipped = 0
 
         self._loss = NPELoss(estimator)
-        self._channels_last = channels_last
         self.clip = clip
         self._guard = StepGuard(estimator, MAX_SKIPS)
         self._skipped_before = 0
@@ -113,8 +110,7 @@ class Training:
 
     def _update(self, theta: Tensor, x: Tensor) -> Tensor:
         """What a graph replays, so it may change tensors in place and nothing else."""
-        with layout.channels_last(self._channels_last):
-            loss: Tensor = self._loss(theta, x)
+        loss: Tensor = self._loss(theta, x)
         self._guard.step(loss, self.optimizer, self._parameters, self.clip)
         loss = loss.detach()
         self._loss_sum.add_(loss.nan_to_num(0.0, 0.0, 0.0))
