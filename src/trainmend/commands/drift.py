@@ -22,12 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-run", action="store_true", help="only try the series, and run no reproducer"
     )
-    parser.add_argument(
-        "--python",
-        type=options.not_empty,
-        metavar="PATH",
-        help="whose torch to use, as for `verify`",
-    )
+    options.add_python(parser, "whose torch to use, as for `verify`")
     options.add_offline(parser)
 
 

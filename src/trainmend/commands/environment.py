@@ -18,11 +18,9 @@ FORMAT = 1
 
 
 def add_target(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--python",
-        type=options.not_empty,
-        metavar="PATH",
-        help="the interpreter, or its environment's folder (default: the one that runs trainmend)",
+    options.add_python(
+        parser,
+        "the interpreter, or its environment's folder (default: the one that runs trainmend)",
     )
     parser.add_argument("--json", action="store_true", help="print JSON in place of the text")
 

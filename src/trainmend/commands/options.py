@@ -24,6 +24,10 @@ def not_empty(text: str) -> str:
     return text
 
 
+def add_python(parser: argparse.ArgumentParser, meaning: str) -> None:
+    parser.add_argument("--python", type=not_empty, metavar="PATH", help=meaning)
+
+
 def add_offline(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--offline", action="store_true", help="use only the wheelhouse")
     parser.add_argument(

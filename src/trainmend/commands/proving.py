@@ -42,11 +42,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default="auto",
         help="`cuda` refuses to run without a GPU (default: use one if there is one)",
     )
-    parser.add_argument(
-        "--python",
-        type=options.not_empty,
-        metavar="PATH",
-        help="whose torch to use (default: a Python on PATH with a CUDA torch, else this one)",
+    options.add_python(
+        parser, "whose torch to use (default: a Python on PATH with a CUDA torch, else this one)"
     )
     parser.add_argument("--logs", type=Path, metavar="DIR", help="keep the logs under DIR")
     options.add_offline(parser)
