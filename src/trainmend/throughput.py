@@ -48,6 +48,12 @@ def judge(row: BenchmarkRow) -> None:
     row.verdict = row.ratio.verdict(row.target)
     if row.verdict == "fail":
         row.problem = f"throughput is {row.ratio.mean:.3f}× the original's, below {row.target:g}×"
+        noise = row.control.upper / row.control.mean - 1
+        if row.target / row.ratio.mean - 1 < noise:
+            row.problem += (
+                f". The control's noise (±{noise:.1%}) is larger than that gap: "
+                f"repeat it with `--pairs {4 * len(original)}`"
+            )
 
 
 class _Worker:

@@ -43,6 +43,18 @@ def test_the_baseline_is_the_mean_of_both_arms_that_ran_the_original():
     assert (row.ratio.mean, row.control.mean) == pytest.approx((1.1, 125 / 80))
 
 
+@pytest.mark.parametrize(
+    ("swing", "ratio", "doubted"),
+    [(1.05, 0.96, True), (1.05, 0.8, False), (1.001, 0.96, False)],
+    ids=["within the noise", "beyond the noise", "a quiet machine"],
+)
+def test_a_shortfall_within_the_controls_noise_fails_and_asks_for_more_pairs(swing, ratio, doubted):
+    original = [swing, 1 / swing, swing, 1 / swing, 1]
+    row = judged(original, [1 / rate for rate in original], [ratio] * 5)
+    assert row.verdict == "fail"
+    assert ("`--pairs 20`" in row.problem) == doubted
+
+
 def test_an_arm_exactly_at_the_target_passes_one_time_in_twenty():
     verdicts = [
         judged(runs(seed), runs(seed + 0.25), [0.98 * rate for rate in runs(seed + 0.5)]).verdict
