@@ -57,6 +57,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--task", metavar="MODULE:FUNCTION", help="a prior, simulator and network, not cryoSBI's")
     add("--seed", type=natural, default=0, metavar="N", help="default: %(default)s")
     add("--no_cuda_graph", action="store_true", help="run the step eagerly on a GPU too")
+    add("--no_channels_last", action="store_true", help="keep the convolutions' usual layout")
     flags.add(parser)
 
     args = parser.parse_args(argv)
@@ -114,6 +115,7 @@ def train(args: argparse.Namespace, ranks: Ranks) -> None:
         pretrained=args.state_dict_file if args.train_from_checkpoint else None,
         seed=args.seed,
         cuda_graph=not args.no_cuda_graph,
+        channels_last=not args.no_channels_last,
         checkpoint_seconds=args.checkpoint_seconds,
     )
     loop.train(options, args.train_device)

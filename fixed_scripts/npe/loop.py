@@ -19,10 +19,10 @@ from fixed_scripts.common.errors import InputError
 from fixed_scripts.common.jsonfile import Entry
 from fixed_scripts.common.ranks import Ranks
 from fixed_scripts.common.recovery import DEFAULT_INTERVAL, Recovery
-from fixed_scripts.npe import estimator_files
+from fixed_scripts.npe import estimator_files, layout
 from fixed_scripts.npe import task as tasks
 from fixed_scripts.npe.estimator_files import Outputs
-from fixed_scripts.npe.simulations import Simulations
+from fixed_scripts.npe.simulations import Batch, Simulations
 from fixed_scripts.npe.training import Training
 
 logger = logging.getLogger("training")
@@ -42,6 +42,7 @@ class Options:
     seed: int = 0
     cuda_graph: bool = True
     checkpoint_seconds: float = DEFAULT_INTERVAL
+    channels_last: bool = True
 
 
 def train(options: Options, device: torch.device) -> None:
@@ -77,8 +78,17 @@ def prepare(options: Options, device: torch.device) -> tuple[Training, Simulatio
     task = tasks.build(options.task, image, settings, device)
     task.estimator.to(device)
     simulations = Simulations(task, device, _seed_from(options.seed), size, batch_size)
-    _rehearse(replace(simulations, size=batch_size), options)
-    training = Training(task.estimator, device, lr=lr, clip=limit, cuda_graph=options.cuda_graph)
+    trial = _rehearse(replace(simulations, size=batch_size), options)
+    rearrange = options.channels_last and layout.pays_on(device)
+    layers = layout.suitable_layers(task.estimator, *trial) if rearrange else []
+    training = Training(
+        task.estimator,
+        device,
+        lr=lr,
+        clip=limit,
+        cuda_graph=options.cuda_graph,
+        channels_last=layers,
+    )
     identity = {
         "--task": options.task,
         "--train_device": device.type,
@@ -139,7 +149,7 @@ def _describe(step: int, per_epoch: int, loss: Tensor) -> str:
     return f"epoch {epoch + 1}, iter {position + 1}/{per_epoch}, loss: {loss.item():.4f}"
 
 
-def _rehearse(simulations: Simulations, options: Options) -> None:
+def _rehearse(simulations: Simulations, options: Options) -> Batch:
     """One batch, without training: only the task knows which settings go together."""
     files = f"{options.image_config} and {options.train_config}"
     part = "the prior or simulator"
@@ -163,6 +173,7 @@ def _rehearse(simulations: Simulations, options: Options) -> None:
         )
     if not x.isfinite().reshape(len(x), -1).all(1).any():
         raise InputError(f"no simulation of a trial batch from {options.image_config} is finite")
+    return theta, x
 
 
 def _seed_from(seed: int, starting_from: nn.Module | None = None) -> int:

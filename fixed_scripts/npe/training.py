@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from lampe.inference import NPELoss
 from torch import Tensor, nn
 
 from fixed_scripts.common.errors import TrainingError
-from fixed_scripts.npe import graph
+from fixed_scripts.npe import graph, layout
 from fixed_scripts.npe.step_guard import READ_INTERVAL, StepGuard
 
 WEIGHT_DECAY = 0.001
@@ -27,6 +28,7 @@ class Training:
         lr: float,
         clip: float | None,
         cuda_graph: bool = True,
+        channels_last: Sequence[nn.Conv2d] = (),
     ) -> None:
         on_gpu = graph.is_supported(device)
         self.estimator = estimator.to(device).train()
@@ -42,6 +44,7 @@ class Training:
         self.skipped = 0
 
         self._loss = NPELoss(estimator)
+        self._channels_last = channels_last
         self.clip = clip
         self._guard = StepGuard(estimator, MAX_SKIPS)
         self._skipped_before = 0
@@ -110,7 +113,8 @@ class Training:
 
     def _update(self, theta: Tensor, x: Tensor) -> Tensor:
         """What a graph replays, so it may change tensors in place and nothing else."""
-        loss: Tensor = self._loss(theta, x)
+        with layout.channels_last(self._channels_last):
+            loss: Tensor = self._loss(theta, x)
         self._guard.step(loss, self.optimizer, self._parameters, self.clip)
         loss = loss.detach()
         self._loss_sum.add_(loss.nan_to_num(0.0, 0.0, 0.0))
