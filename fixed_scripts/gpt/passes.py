@@ -1,7 +1,8 @@
-"""GPTModel's forward and backward, restated over its weights so that a whole layer compiles.
+"""GPTModel's forward and backward, restated over its weights so that they can be fused.
 
-megatron-core's own forward is full of process groups and RNG forks, which break the graph. The
-tests hold the two to the same loss and gradients.
+megatron-core's own forward is full of process groups and RNG forks, which break the graph. On a
+GPU, our Triton kernels run where they can, and torch.compile elsewhere. The tests hold all to the
+same loss and gradients.
 """
 
 import functools
@@ -13,7 +14,12 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
+from fixed_scripts.common import triton_support
+
 LOSS_ROWS = 4096
+IN_PLACE_LOSS_ROWS = 16384
+# A fused layer norm holds a whole row in registers.
+MAX_FUSED_WIDTH = 8192
 _PARTS = (
     "input_layernorm",
     "self_attention.linear_qkv",
@@ -83,13 +89,24 @@ class Passes:
         positions = self._model.embedding.position_embeddings.weight[: tokens.size(1)]
         x = (functional.embedding(tokens, self._table) + positions).to(self._dtype)
         x = functional.dropout(x, rates[1])
+        heads, final_norm = config.num_attention_heads, (norm.weight, norm.bias)
+        if self._fuses_layers():
+            from fixed_scripts.gpt import fused_layers
+
+            fused = fused_layers.run(x, self._layers, final_norm, heads, norm.eps, rates)
+            return fused.flatten(0, 1)
         layer = _compile(_layer) if self.compiles_layers else _layer
         if training and self._recompute:
             layer = functools.partial(checkpoint, layer, use_reentrant=False)
         for weights in self._layers:
-            x = layer(x, weights, config.num_attention_heads, norm.eps, rates)
+            x = layer(x, weights, heads, norm.eps, rates)
         scale, shift = norm.weight.to(x.dtype), norm.bias.to(x.dtype)
         return functional.layer_norm(x, x.shape[-1:], scale, shift, norm.eps).flatten(0, 1)
+
+    def _fuses_layers(self) -> bool:
+        """Two tensors pass between fused layers, which would double what recomputing keeps."""
+        suits = not self._recompute and self._table.size(1) <= MAX_FUSED_WIDTH
+        return self.compiles_layers and suits and triton_support.is_usable(self._table.device)
 
     @torch.no_grad()
     def _head(
@@ -101,15 +118,24 @@ class Passes:
     ) -> Tensor:
         """With `factor` known beforehand, a chunk's logits are used up as soon as they exist."""
         table, losses = self._table.to(self._dtype), []
-        cross_entropy = _compile(_cross_entropy) if self.compiles_loss else _cross_entropy
-        for start in range(0, len(hidden), LOSS_ROWS):
-            rows = slice(start, start + LOSS_ROWS)
+        cross_entropy, chunk = self._loss_function()
+        for start in range(0, len(hidden), chunk):
+            rows = slice(start, start + chunk)
             loss, of_logits = cross_entropy(hidden[rows] @ table.t(), labels[rows], factor)
             losses.append(loss)
             if gradient is not None and self._table.grad is not None:
                 torch.mm(of_logits, table, out=gradient[rows])
                 self._table.grad += of_logits.t() @ hidden[rows]
+            del of_logits  # before the next chunk's are made
         return torch.cat(losses).sum()
+
+    def _loss_function(self) -> tuple[Callable[..., tuple[Tensor, Tensor]], int]:
+        """And the rows to give it at a time."""
+        if self.compiles_loss and triton_support.is_usable(self._table.device):
+            from fixed_scripts.gpt import loss_kernel
+
+            return loss_kernel.cross_entropy, IN_PLACE_LOSS_ROWS
+        return _compile(_cross_entropy) if self.compiles_loss else _cross_entropy, LOSS_ROWS
 
 
 @functools.cache

@@ -66,7 +66,7 @@ class Training:
         if self._ranks.size > 1:
             dist.all_reduce(self._gradients)
         # By rows: one long sum in float32 loses digits on the CPU.
-        norms = torch._foreach_norm(self._gradients.split(2**20))
+        norms = [row.norm() for row in self._gradients.split(2**30 if loss.is_cuda else 2**20)]
         value, norm = torch.stack([loss, torch.stack(norms).norm()]).tolist()
         self.gradient_norm = norm / self.scale.value
 

@@ -10,7 +10,7 @@ from monai.networks.schedulers.ddpm import DDPMScheduler
 from monai.networks.schedulers.rectified_flow import RFlowScheduler
 from torch import Tensor, nn
 
-from fixed_scripts.common import gradients, graph_runner
+from fixed_scripts.common import gradients, graph_runner, triton_support
 from fixed_scripts.common.errors import TrainingError
 from fixed_scripts.common.ranks import Ranks
 from fixed_scripts.maisi import group_norm
@@ -97,7 +97,12 @@ class Training:
         self._gradients = gradients.attach_flat(self._weights)
         self._differentiate: Callable[..., Tensor] = self._forward_and_backward
         if graph_runner.is_supported(self.device) and not eager:
-            group_norm.speed_up(self.unet)
+            if self.amp and triton_support.is_usable(self.device):
+                from fixed_scripts.maisi import channels_last
+
+                channels_last.speed_up(self.unet)
+            else:
+                group_norm.speed_up(self.unet)
             # Launched one by one, the UNet's kernels starve the GPU.
             self._differentiate = graph_runner.GraphRunner(
                 self._forward_and_backward,

@@ -13,10 +13,10 @@ import pytest
 import torch
 
 from environments import Environment
+from libraries import REGISTRY
 from toy_upstream import commit_all
 from trainmend import cli
 from trainmend.base import files, interpreters
-from trainmend.distribution.registry import Registry
 from trainmend.inplace import installs
 from trainmend.maintain.export import commits, recipe
 from trainmend.overlay import trees
@@ -54,7 +54,7 @@ def release_of(package, *, patched):
     if package.installed:
         site = site_of(package.name) or pytest.skip(f"needs {package.name}")
         return trees.mirrored(package, site, patch=patched)
-    wheel = Registry().fetch(package.release)
+    wheel = REGISTRY.fetch(package.release)
     return trees.patched(package, wheel) if patched else trees.unpacked(wheel)
 
 
