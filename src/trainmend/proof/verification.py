@@ -2,6 +2,7 @@
 
 import datetime
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -25,8 +26,9 @@ from trainmend.proof.results import (
     ParityRow,
     Row,
 )
-from trainmend.proof.runner import Runner
+from trainmend.proof.runner import Runner, most_processes
 from trainmend.proof.throughput import Measurement
+from trainmend.proof.workers import Lineup
 
 R = TypeVar("R", bound=Row)
 
@@ -76,9 +78,11 @@ class Proof:
             for case, _, patched in labelled
             if self.run_checks
         }
-        for case, original, patched in labelled:
-            result = self._measure(case, original, patched, checked[case.name])
-            yield replace(result, code=code[case.name], parity=compared.get(case.name, []))
+        with closing(Lineup(most_processes())) as lineup:
+            planned = [self._plan(*each, lineup) for each in labelled]
+            for (case, original, patched), measurements in zip(labelled, planned, strict=True):
+                result = self._measure(case, original, patched, checked[case.name], measurements)
+                yield replace(result, code=code[case.name], parity=compared.get(case.name, []))
         parity.drop_values(self.runner.logs)
 
     def unrun(self, case: Case, lacking: str) -> CaseResult:
@@ -116,8 +120,29 @@ class Proof:
             parity.fill(rows, comparison, self.runner)
         return _announced(case, rows)
 
+    def _plan(
+        self, case: Case, original: Arm, patched: list[Arm], lineup: Lineup
+    ) -> dict[str, Measurement]:
+        """By name, the benchmarks that can run here."""
+        planned, logs, steps = {}, self.runner.logs, self.runner.steps
+        for job in case.benchmarks if self.run_benchmarks else ():
+            if device := self._device(job):
+                pairs, seconds = job.pairs, job.seconds
+                if device == "cuda":
+                    pairs, seconds = job.pairs_on_gpu, job.seconds_on_gpu
+                sized = replace(job, pairs=self.pairs or pairs, seconds=self.seconds or seconds)
+                planned[job.name] = Measurement(
+                    case.name, sized, device, original, _arms_for(job, patched), logs, steps, lineup
+                )
+        return planned
+
     def _measure(
-        self, case: Case, original: Arm, patched: list[Arm], checks: list[CheckRow]
+        self,
+        case: Case,
+        original: Arm,
+        patched: list[Arm],
+        checks: list[CheckRow],
+        measurements: dict[str, Measurement],
     ) -> CaseResult:
         result = CaseResult(
             case=case.name,
@@ -130,8 +155,11 @@ class Proof:
         )
         if self.run_benchmarks:
             for benchmark in case.benchmarks:
-                chosen = _arms_for(benchmark, patched)
-                result.benchmarks += self._benchmark(case, benchmark, original, chosen)
+                chosen, measurement = (
+                    _arms_for(benchmark, patched),
+                    measurements.get(benchmark.name),
+                )
+                result.benchmarks += self._benchmark(case, benchmark, chosen, measurement)
             for figure in case.figures:
                 result.figures += (
                     self._figure(case, figure, a) for a in _arms_for(figure, patched)
@@ -139,23 +167,17 @@ class Proof:
         return result
 
     def _benchmark(
-        self, case: Case, benchmark: Benchmark, original: Arm, patched: list[Arm]
+        self, case: Case, benchmark: Benchmark, patched: list[Arm], measurement: Measurement | None
     ) -> list[BenchmarkRow]:
-        device = self._device(benchmark)
-        labels = device or "cuda", case.evidence, case.outcome
+        labels = self._device(benchmark) or "cuda", case.evidence, case.outcome
         rows = [
             BenchmarkRow(
                 benchmark.name, arm.name, *labels, target=benchmark.target, floor=benchmark.floor
             )
             for arm in patched
         ]
-        if device:
-            pairs, seconds = benchmark.pairs, benchmark.seconds
-            if device == "cuda":
-                pairs, seconds = benchmark.pairs_on_gpu, benchmark.seconds_on_gpu
-            sized = replace(benchmark, pairs=self.pairs or pairs, seconds=self.seconds or seconds)
-            measurement = Measurement(case.name, sized, device, self.runner.logs, self.runner.steps)
-            measurement.fill(rows, original, patched)
+        if measurement:
+            measurement.fill(rows)
         return _announced(case, rows)
 
     def _figure(self, case: Case, figure: Figure, arm: Arm) -> FigureRow:

@@ -13,7 +13,8 @@ from toy import PRELUDE, make_wheel, replace_in
 from trainmend import cli
 from trainmend.base import files
 from trainmend.project import Project, fingerprint
-from trainmend.proof import throughput
+from trainmend.proof import throughput, verification
+from trainmend.proof.arms import Arm
 from trainmend.proof.runner import Runner
 from trainmend.proof.verification import Proof
 
@@ -177,28 +178,52 @@ def test_an_arm_ten_per_cent_slower_fails_the_run(toy):
     assert len(row["logs"]) == 9
 
 
+@pytest.fixture
+def bench_on_nine_cores(toy, monkeypatch, capsys):
+    def bench(*flags):
+        monkeypatch.setenv("TRAINMEND_ROOT", str(toy.root))
+        monkeypatch.setenv("TRAINMEND_CACHE", str(toy.cache))
+        monkeypatch.chdir(toy.root)
+        monkeypatch.setattr(verification, "most_processes", lambda: 9)
+        flags = [*flags, "--json", "--offline", "--device", "cpu", "--python", sys.executable]
+        args = cli.build_parser().parse_args(["bench", *flags])
+        args.run(args)
+        return json.loads(capsys.readouterr().out)["cases"][0]["benchmarks"]
+
+    return bench
+
+
 @pytest.mark.parametrize(
-    ("copies", "later"), [(2, "wwwxxx" * 2), (3, "wwwwwwxxxxxx")], ids=["no room", "room"]
+    ("copies", "groups"), [(2, [1] * 5), (3, [2, 2, 1]), (99, [3, 2])], ids=["none", "some", "all"]
 )
-def test_pairs_start_side_by_side_as_far_as_there_is_room(
-    toy, tmp_path, monkeypatch, copies, later
+def test_pairs_warm_up_as_far_as_there_is_room_and_none_imports_while_one_is_timed(
+    toy, tmp_path, bench_on_nine_cores, copies, groups
 ):
-    events = tmp_path / "events"
-    toy.benchmark()
-    note = f"open({str(events)!r}, 'a').write"
-    script = toy.case / "throughput.py"
-    replace_in(script, "channel = socket", f"{note}('i')\nchannel = socket")
-    replace_in(script, "\nchannel.readline()\n", f"\nchannel.readline()\n{note}('w')\n")
+    toy.benchmark("note('t')")
+    script, file = toy.case / "throughput.py", tmp_path / "events"
+    note = f"def note(event): open({str(file)!r}, 'a').write(event)\n"
+    replace_in(script, "channel = socket", f"{note}time.sleep(0.3); note('i')\nchannel = socket")
+    replace_in(script, "\nchannel.readline()\n", "\nchannel.readline()\nnote('w')\n")
     replace_in(script, '"unit"', f'"copies": {copies}, "unit"')
-    script.write_text(f"{script.read_text()}{note}('x')\n")
-    monkeypatch.setenv("TRAINMEND_ROOT", str(toy.root))
-    monkeypatch.setenv("TRAINMEND_CACHE", str(toy.cache))
-    monkeypatch.chdir(toy.root)
-    monkeypatch.setattr(throughput, "most_processes", lambda: 9)
-    flags = ["--offline", "--device", "cpu", "--python", sys.executable]
-    args = cli.build_parser().parse_args(["bench", "--pairs=4", *flags])
-    assert args.run(args) == 0
-    assert events.read_text() == f"iiiiiiiiiwwwxxx{later}iiiwwwxxx"
+    script.write_text(f"{script.read_text()}note('x')\n")
+    assert bench_on_nine_cores("--pairs=5")[0]["verdict"] == "pass"
+
+    events = re.sub("t+", "t", file.read_text())
+    assert events.replace("i", "") == "".join(f"{'www' * n}t{'xxx' * n}" for n in groups)
+    assert events.partition("t")[0].count("i") == min(15, 3 * groups[0] + 9)
+
+
+def test_a_pair_that_breaks_ahead_of_its_turn_spoils_only_its_own_benchmark(
+    toy, bench_on_nine_cores
+):
+    toy.benchmark()
+    fault = "assert 'bad' not in sys.argv, 'no import'\n"
+    replace_in(toy.case / "throughput.py", "channel = socket", f"{fault}channel = socket")
+    for name in ("bad", "later"):
+        toy.extend(f'[[benchmark]]\nname = "{name}"\nargs = ["{name}"]\npairs = 3\nseconds = 1\n')
+    rows = bench_on_nine_cores()
+    assert [row["verdict"] for row in rows] == ["pass", "broken", "pass"]
+    assert rows[1]["problem"].endswith("ended early: AssertionError: no import")
 
 
 @pytest.mark.parametrize(
@@ -216,7 +241,7 @@ def test_a_benchmark_has_its_own_size_on_a_gpu(toy, tmp_path, monkeypatch, gpu, 
         lambda self, *_: sizes.append((self.benchmark.pairs, self.benchmark.seconds)),
     )
     [case] = Project.find().cases()
-    arm = SimpleNamespace(name="patched", python=SimpleNamespace(distributions={}))
+    arm = Arm("patched", SimpleNamespace(distributions={}), {}, {}, tmp_path)
     proof = Proof(SimpleNamespace(gpu=gpu), Runner(tmp_path, 1), run_checks=False)
     replace(proof, pairs=flags[0], seconds=flags[1]).prove(case, arm, [arm])
     assert sizes == [size]
