@@ -11,6 +11,7 @@ from torch import Tensor
 from triton.language import tensor as Value
 
 BLOCK, WARPS = 16384, 32
+KEEP, DROP = map(tl.constexpr, ("evict_last", "evict_first"))
 
 
 @triton.jit
@@ -25,7 +26,8 @@ def _row(
     largest, total = -float("inf"), 0.0
     for first in range(0, classes, block):
         columns = first + tl.arange(0, block)
-        values = tl.load(logits + columns, columns < classes, -float("inf")).to(tl.float32)
+        values = tl.load(logits + columns, columns < classes, -float("inf"), eviction_policy=KEEP)
+        values = values.to(tl.float32)
         before, largest = largest, tl.maximum(largest, tl.max(values))
         total = total * tl.exp(before - largest) + tl.sum(tl.exp(values - largest))
     log_total = tl.log(total)
@@ -36,9 +38,10 @@ def _row(
         multiple = tl.load(factor)
         for first in range(0, classes, block):
             columns = first + tl.arange(0, block)
-            values = tl.load(logits + columns, columns < classes).to(tl.float32)
-            gradient = tl.exp(values - largest - log_total) - (columns == label).to(tl.float32)
-            tl.store(logits + columns, gradient * multiple, columns < classes)
+            values = tl.load(logits + columns, columns < classes, eviction_policy=DROP)
+            gradient = tl.exp(values.to(tl.float32) - largest - log_total)
+            gradient -= (columns == label).to(tl.float32)
+            tl.store(logits + columns, gradient * multiple, columns < classes, eviction_policy=DROP)
 
 
 def cross_entropy(logits: Tensor, labels: Tensor, factor: Tensor | None) -> tuple[Tensor, Tensor]:

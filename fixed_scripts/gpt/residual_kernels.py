@@ -9,6 +9,8 @@ import triton.language as tl
 from torch import Tensor
 from triton.language import tensor as Value
 
+from fixed_scripts.gpt.bias_kernels import sum_rows
+
 PROGRAMS = 792  # six for each of an H100's processors
 
 
@@ -107,4 +109,4 @@ class AddAndNorm(torch.autograd.Function):
         gradients = torch.empty_like(total), torch.empty_like(total)
         partial = scale.new_empty(min(rows, PROGRAMS), 3, len(scale))
         _backward[(len(partial),)](*saved, *upstream, *gradients, partial, gain, rows, **sizes)
-        return *gradients, *partial.sum(0), None, None
+        return *gradients, *sum_rows(partial), None, None

@@ -67,17 +67,30 @@ class Training:
             dist.all_reduce(self._gradients)
         # By rows: one long sum in float32 loses digits on the CPU.
         norms = [row.norm() for row in self._gradients.split(2**30 if loss.is_cuda else 2**20)]
-        value, norm = torch.stack([loss, torch.stack(norms).norm()]).tolist()
+        measured = torch.stack([loss, torch.stack(norms).norm()])
+        limit, fused = self._args.clip_grad or math.inf, self.optimizer.defaults["fused"]
+        if fused:
+            self._queue_update(measured, limit)
+        value, norm = measured.tolist()
         self.gradient_norm = norm / self.scale.value
 
         overflowed = not math.isfinite(value + norm)
-        if not overflowed:
-            clipping = (self._args.clip_grad or math.inf) / (self.gradient_norm + 1e-6)
-            self._gradients.mul_(min(1.0, clipping) / self.scale.value)
+        if not (overflowed or fused):
+            self._gradients.mul_(min(1.0, limit / (self.gradient_norm + 1e-6)) / self.scale.value)
             self.optimizer.step()
+        if not overflowed:
             self.schedule.step(self._args.global_batch_size)
         self._note(overflowed=overflowed)
         return float(value)
+
+    def _queue_update(self, measured: Tensor, limit: float) -> None:
+        """Before the host waits. As for a GradScaler, fused Adam divides and skips by itself."""
+        excess = (measured[1] / self.scale.value + 1e-6) / limit
+        vars(self.optimizer).update(
+            grad_scale=excess.clamp(min=1) * self.scale.value,
+            found_inf=(~measured.isfinite().all()).float(),
+        )
+        self.optimizer.step()
 
     def dry_run(self, tokens: Tensor, micro_batch: int) -> None:
         """Forward and backward on this rank alone. The weights stay as they are."""
@@ -110,9 +123,9 @@ class Training:
         self.scale = LossScale(**state["loss_scale"])
 
     def _accumulate(self, tokens: Tensor, micro_batch: int = 0) -> Tensor:
+        parts = self._micro_batches(tokens, micro_batch)  # first, since the copy waits for the GPU
         self._gradients.zero_()
         factor = self._gradients.new_full((), self.scale.value / self._labels(tokens))
-        parts = self._micro_batches(tokens, micro_batch)
         with RecomputedAttention() if self._recomputes_attention else nullcontext():
             return torch.stack([self.passes.backward(part, factor) for part in parts]).sum()
 

@@ -32,16 +32,15 @@ class _Lowered(torch.autograd.Function):
 _lowered: Any = _Lowered.apply
 
 
-def _with_zero_channels(x: Tensor, count: int) -> Tensor:
-    return nn.functional.pad(x.movedim(1, -1).contiguous(), (0, count)).movedim(-1, 1)
-
-
 def _convolve(self: Any, input: Tensor) -> Any:
-    weight = _lowered(self.weight)
+    weight, bias, channels = self.weight, self.bias, self.out_channels
+    if channels % 8 == 0 or self.groups > 1 or bias is None:
+        return self._conv_forward(input, _lowered(weight), bias)
     # cuDNN's fast kernels need a multiple of 8 channels, and a latent has 4.
-    if self.groups == 1 and (lacking := -self.in_channels % 8):
-        input, weight = _with_zero_channels(input, lacking), _with_zero_channels(weight, lacking)
-    return self._conv_forward(input, weight, self.bias)
+    weight, bias = (
+        torch.cat([each, each.new_zeros(-channels % 8, *each.shape[1:])]) for each in (weight, bias)
+    )
+    return self._conv_forward(input, _lowered(weight), bias)[:, :channels]
 
 
 class _Conv2d(nn.Conv2d):

@@ -38,8 +38,7 @@ def _loss(scores: Tensor, labels: Tensor, *_: Any) -> tuple[Table, Tensor]:
 
 def _loss_that_ignores(scores: Tensor, labels: Tensor, *options: Any) -> tuple[Table, Tensor]:
     _weight, _reduction, ignored = options
-    labels = labels.long()
-    return _loss(scores, labels.masked_fill(labels == ignored, 0))
+    return Table(scores.shape[1 if scores.dim() > 1 else 0], 0, True, ignored), labels
 
 
 def _checked(read: Read, proceed: Callable[[], Any], *args: Any) -> Any:
@@ -86,6 +85,6 @@ def _mirror(table: Table, indices: Tensor) -> None:
 
 
 def _refuse(table: Table, indices: Tensor) -> None:
-    if indices.is_cpu and (value := table.outside(*map(int, torch.aminmax(indices)))) is not None:
+    if indices.is_cpu and (value := table.outside(indices)) is not None:
         message = wording.out_of_range(table, value, wording.calling_module())
         raise OutOfRangeError(message) from None

@@ -4,7 +4,8 @@ import weakref
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 MODELS: "weakref.WeakSet[nn.Module]" = weakref.WeakSet()
 
@@ -13,8 +14,17 @@ class Table(NamedTuple):
     size: int
     weight_id: int = 0
     of_classes: bool = False
+    ignored: int | None = None
 
-    def outside(self, low: int, high: int) -> int | None:
+    def ends(self, indices: Tensor) -> Tensor:
+        """The lowest and the highest, on their own device."""
+        if self.ignored is not None:
+            indices = indices.long()
+            indices = indices.masked_fill(indices == self.ignored, 0)
+        return torch.stack(torch.aminmax(indices))
+
+    def outside(self, indices: Tensor) -> int | None:
+        low, high = map(int, self.ends(indices))
         return high if high >= self.size else low if low < 0 else None
 
 

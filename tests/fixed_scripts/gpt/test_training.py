@@ -226,3 +226,20 @@ def test_two_ranks_that_are_killed_resume_exactly(tmp_path):
         assert launcher.wait(240) == 0, job.log.read_text()[-3000:]
     assert job.log.read_text().count("resumed from") == kills
     assert_identical(job.result(), unbroken.result())
+
+
+@pytest.mark.parametrize("clip", [0.0, 0.1])
+def test_a_fused_adam_that_is_queued_early_clips_and_skips_the_same(megatron_device, job, clip):
+    args = job.arguments(*NO_DROPOUT, "--lr-warmup-iters", 0)
+    args.adam_eps, args.clip_grad = 0.01, clip
+    tokens, states = gpt_job.tokens(megatron_device), []
+    for fused in (True, False):
+        run = training.Training(gpt_job.tiny_model(), args, Ranks(tokens.device))
+        run.optimizer = training.adam(list(run.model.parameters()), args, fused=fused)
+        run.schedule = training.schedule(run.optimizer, args)
+        for scale in (8.0, 1e38, 8.0):
+            run.scale = LossScale(scale, 1.0, math.inf, 1)
+            run.take_step(tokens)
+        assert run.skipped == 1
+        states.append(run.state_dict())
+    torch.testing.assert_close(*states, atol=1e-6, rtol=1e-4, check_device=False)

@@ -129,6 +129,16 @@ def test_the_mirrors_explain_an_error_after_the_event(watch, mirrored, monkeypat
     assert "id 40 is out of range for the embedding table of words (Embedding)" in str(printed[1])
 
 
+@pytest.mark.parametrize("count", [1, 1024, 1025, 5000])
+def test_a_mirror_of_any_size_holds_the_bad_label_and_not_the_ignored(watch, mirrored, count):
+    scores, labels = torch.randn(count, 5), torch.full((count,), -100)
+    with watch(model := Tagger()):
+        torch.nn.functional.cross_entropy(scores, labels)
+    labels[-1] = 7
+    with pytest.raises(OutOfRangeError, match=r"label 7 .* 5 classes"), watch(model):
+        torch.nn.functional.cross_entropy(scores, labels)
+
+
 def test_a_with_block_and_a_loop_that_catches_get_the_explanation(watch, mirrored, capsys):
     model, (ids, labels) = Tagger(), batch()
     labels[2, 2] = -1
@@ -152,7 +162,7 @@ def test_on_the_gpu_the_check_never_waits(watch):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     torch.cuda.synchronize()
-    highest = {mirror[1].item() for mirror in mirrors._mirrors.values()}
+    highest = {mirror.max().item() for mirror in mirrors._mirrors.values()}
     assert {ROWS - 1, CLASSES - 1} <= highest
 
 
