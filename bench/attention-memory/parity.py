@@ -46,6 +46,8 @@ def accumulate(inputs: Tensor, grad_output: Tensor, main_grad: Tensor) -> None:
 kernel: Any = types.ModuleType("fused_weight_gradient_mlp_cuda")
 kernel.wgrad_gemm_accum_fp32 = accumulate
 sys.modules[kernel.__name__] = kernel
+# An apex without its extensions would stop the original, and they do not run on the CPU.
+sys.modules["apex"] = None  # type: ignore[assignment]
 arm = harness.start()
 
 import extensions  # noqa: E402

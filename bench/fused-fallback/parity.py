@@ -24,6 +24,8 @@ provide(
     "fused_weight_gradient_mlp_cuda",
     wgrad_gemm_accum_fp32=lambda x, upstream, total: total.add_(upstream.t() @ x, alpha=3),
 )
+# An apex without its extensions would stop the original.
+sys.modules["apex"] = None  # type: ignore[assignment]
 arm = harness.start()
 
 from layers import configure  # noqa: E402

@@ -44,6 +44,10 @@ class HeadOnly(InOrder):
         self.optimizer = torch.optim.SGD(self.model.classifier.parameters(), lr=0.1)
         return self.optimizer
 
+    def _get_grad_norm(self, model: Any, *_: Any, **__: Any) -> Any:
+        # Before 1.16, accelerate measures by clipping to infinity, which spreads the NaN.
+        return torch.nn.utils.get_total_norm([weight.grad for weight in model.parameters()])
+
 
 class NoNorm(InOrder):
     def _get_grad_norm(self, *_: Any, **__: Any) -> None:

@@ -10,7 +10,7 @@ from torch import Tensor
 from triton.language import tensor as Value
 
 # A program takes TILES tiles, one below the other, and loads up to STAGES of them ahead.
-ROWS, COLUMNS, TILES, STAGES = map(tl.constexpr, (8, 256, 8, 3))
+ROWS, COLUMNS, TILES, STAGES = map(tl.constexpr, (16, 128, 8, 3))
 # GELU's tanh form is x * sigmoid(LINEAR * x + CUBIC * x³).
 LINEAR = tl.constexpr(2 * (2 / torch.pi) ** 0.5)
 CUBIC = tl.constexpr(0.044715 * LINEAR.value)

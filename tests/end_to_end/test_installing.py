@@ -61,7 +61,7 @@ def test_wheels_are_reproducible_and_install_over_the_originals(tmp_path, env):
     ours = ["--no-index", "--find-links", out, "-c", out / "constraints.txt"]
     env.pip(*install, *ours, "lampe", "transformers")
     frozen = env.pip("freeze").split()
-    assert frozen == ["lampe==0.9.0+trainmend.2", "transformers==5.17.0+trainmend.2"]
+    assert frozen == ["lampe==0.9.0+trainmend.3", "transformers==5.17.0+trainmend.2"]
 
     site = env.site
     probe = (

@@ -135,7 +135,8 @@ class Lineup:
         return self._ahead.pop(name, None) or self.planned.pop(name).start()
 
     def start_ahead(self) -> None:
-        free = self.processes - sum(len(pair.workers) for pair in self._ahead.values())
+        """All at once, and only when none is left: many imports take hardly longer than one."""
+        free = 0 if self._ahead else self.processes
         for name, planned in list(self.planned.items()):
             if (free := free - planned.size) < 0:
                 return

@@ -210,7 +210,7 @@ def test_pairs_warm_up_as_far_as_there_is_room_and_none_imports_while_one_is_tim
 
     events = re.sub("t+", "t", file.read_text())
     assert events.replace("i", "") == "".join(f"{'www' * n}t{'xxx' * n}" for n in groups)
-    assert events.partition("t")[0].count("i") == min(15, 3 * groups[0] + 9)
+    assert events.partition("t")[0].count("i") == 12
 
 
 def test_a_pair_that_breaks_ahead_of_its_turn_spoils_only_its_own_benchmark(

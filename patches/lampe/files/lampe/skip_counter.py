@@ -23,6 +23,8 @@ class SkipCounter:
         return int(self._skipped)
 
     def count(self, skipped: Any) -> None:
+        if isinstance(skipped, bool):  # compiled, torch 2.11 cannot multiply a counter by a bool
+            skipped = int(skipped)
         self._skipped += skipped
         self._streak += skipped
         self._streak *= skipped
