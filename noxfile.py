@@ -106,6 +106,15 @@ def jobs(session: nox.Session) -> None:
 
 
 @nox.session
+def kernels(session: nox.Session) -> None:
+    """Test the scripts' Triton kernels without a GPU, in Triton's interpreter."""
+    install(session, "test")
+    session.install("--no-compile", "triton>=3.9")
+    test = "tests/fixed_scripts/test_kernels.py"
+    session.run("pytest", test, *session.posargs, env={"TRITON_INTERPRET": "1"})
+
+
+@nox.session
 def drift(session: nox.Session) -> None:
     """Try each series on its package's newest release."""
     run_tool(session, "drift")

@@ -70,8 +70,11 @@ names: list[str | Path] = [
 ]
 for name, zipped in itertools.product(names, (True, False)):
     torch.save(NEW, name, _use_new_zipfile_serialization=zipped)
-    for limit in (0, 500_000, Path(name).stat().st_size - 10):
+    for limit in (0, 500_000):
         assert "File too large" in failing_save(NEW, name, limit, zipped)
+    # torch 2.11 takes a short last write for a whole one, so there is no cause to name.
+    error = failing_save(NEW, name, Path(name).stat().st_size - 10, zipped)
+    assert "File too large" in error or "was cut short" in error
     assert "pickle" in failing_save([NEW, (n for n in "")], name, zipped=zipped)
     assert failing_save([NEW, Interrupting()], name, zipped=zipped) == "KeyboardInterrupt: "
 

@@ -56,6 +56,8 @@ class _GroupNorm(nn.GroupNorm):
     gives = torch.float32
 
     def forward(self, input: Tensor) -> Tensor:
+        if not self.affine:  # as none of MONAI's own is
+            return super().forward(input)
         last = input.movedim(1, -1)
         settings = self.num_groups, self.eps, self.then_silu, self.gives
         output: Tensor = _normalise(last.flatten(1, -2), self.weight, self.bias, *settings)

@@ -52,5 +52,6 @@ def _layer(
                 registry.pip(f"install what {label} needs", args, folder / "bin" / "python")
 
     inputs = [base.executable, base.version, base.search_path, sorted(base.distributions.items())]
-    folder = cache.folder("environments", label, [inputs, list(requirements)], build)
+    # Not named by `label`, so that cases with the same needs share one.
+    folder = cache.folder("environments", "python", [inputs, sorted(requirements)], build)
     return interpreters.inspect(folder / "bin" / "python", isolated=True)

@@ -1,9 +1,10 @@
 """Runs scripts to their end, several at a time: most of a run is spent importing torch."""
 
+import math
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +18,7 @@ from trainmend.proof.resuming import Steps
 
 J = TypeVar("J", bound=Job, covariant=True)
 _POLL_SECONDS = 0.02
+_FEWEST_FORKS = 5
 
 
 @dataclass
@@ -95,9 +97,19 @@ class Runner:
                 key = (run.case, run.job.name, run.arm.name) if _forks(run.job) else run.log_name
                 launches.setdefault(key, []).append(run)
         # The longest time-outs are those of the jobs that compile, which would else end last.
-        ordered = sorted(launches.values(), key=lambda launch: -launch[0].job.timeout)
+        ordered = sorted(self._shared_out(launches.values()), key=lambda e: -e[0].job.timeout)
         self._execute([e for e in ordered if not _is_exclusive(e[0].job)], self.jobs, activity)
         self._execute([e for e in ordered if _is_exclusive(e[0].job)], 1, activity)
+
+    def _shared_out(self, launches: Collection[Launch]) -> list[Launch]:
+        """Forked runs follow one another, so on many cores a long series is split."""
+        parts = max(1, self.jobs // 4)
+        return [
+            launch[first : first + size]
+            for launch in launches
+            for size in [max(_FEWEST_FORKS, math.ceil(len(launch) / parts))]
+            for first in range(0, len(launch), size)
+        ]
 
     def _recall(self, run: Run[Job]) -> bool:
         log = self.logs / run.log_name

@@ -347,6 +347,16 @@ def test_forked_runs_are_judged_one_by_one(toy, before, after, verdict, failures
     assert (row["verdict"], row["patched_failures"]) == (verdict, failures)
 
 
+def test_on_many_cores_forked_runs_are_shared_out_and_none_is_lost(toy):
+    toy.python = sys.executable
+    shutil.copy(Project.find().root / "bench/harness.py", toy.case.parent)
+    body = "import harness; harness.fork_runs(harness.start())\nprint('mean is', toy.mean([]))"
+    toy.reproduce(body, forks=True, race=True)
+    result = toy.result("--runs", "11", "--jobs", "8")
+    assert [(row["verdict"], row["patched_runs"]) for row in result["checks"]] == [("pass", 11)]
+    assert len([*result["log_folder"].glob("*/*.patched.*.parent.log")]) == 2
+
+
 @pytest.mark.parametrize(
     ("value", "verdict"), [("0.5", "pass"), ("1.5", "fail"), ("NaN", "broken")]
 )
