@@ -17,7 +17,8 @@ from torch.utils.checkpoint import checkpoint
 from fixed_scripts.common import triton_support
 
 LOSS_ROWS = 4096
-IN_PLACE_LOSS_ROWS = 16384
+# In place, twice the rows take the same memory. Up to this many logits, more save time.
+IN_PLACE_LOGITS = 16384 * 51200
 # A fused layer norm holds a whole row in registers.
 MAX_FUSED_WIDTH = 8192
 _PARTS = (
@@ -134,7 +135,8 @@ class Passes:
         if self.compiles_loss and triton_support.is_usable(self._table.device):
             from fixed_scripts.gpt import loss_kernel
 
-            return loss_kernel.cross_entropy, IN_PLACE_LOSS_ROWS
+            fit = IN_PLACE_LOGITS // len(self._table) // LOSS_ROWS * LOSS_ROWS
+            return loss_kernel.cross_entropy, max(2 * LOSS_ROWS, fit)
         return _compile(_cross_entropy) if self.compiles_loss else _cross_entropy, LOSS_ROWS
 
 

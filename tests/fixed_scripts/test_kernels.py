@@ -111,7 +111,8 @@ def test_a_logit_that_overflowed_spoils_only_its_rows_loss(spoiled):
 
 @pytest.mark.parametrize("megatron_device", [DEVICE], indirect=True)
 def test_fused_layers_give_gptmodels_loss_and_gradients(megatron_device, monkeypatch):
-    monkeypatch.setattr(passes, "IN_PLACE_LOSS_ROWS", 16)
+    monkeypatch.setattr(passes, "LOSS_ROWS", 8)
+    monkeypatch.setattr(passes, "IN_PLACE_LOGITS", 0)
     monkeypatch.setattr(passes, "_compile", None)
     if INTERPRETED:
         monkeypatch.setattr(triton_support, "is_usable", lambda _: True)
