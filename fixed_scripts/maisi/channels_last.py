@@ -56,8 +56,6 @@ class _GroupNorm(nn.GroupNorm):
     gives = torch.float32
 
     def forward(self, input: Tensor) -> Tensor:
-        if not self.affine:  # as none of MONAI's own is
-            return super().forward(input)
         last = input.movedim(1, -1)
         settings = self.num_groups, self.eps, self.then_silu, self.gives
         output: Tensor = _normalise(last.flatten(1, -2), self.weight, self.bias, *settings)
@@ -98,6 +96,7 @@ def _fuse_silu(norm: Any, *, feeds_convolution: bool = True) -> None:
 
 
 def speed_up(unet: Any) -> None:
+    """Only for MONAI's own DiffusionModelUNetMaisi: it relies on the order of its layers."""
     for module in unet.modules():
         module.__class__ = _REPLACEMENTS.get(type(module), type(module))
     blocks: list[Any] = [m for m in unet.modules() if type(m) is DiffusionUNetResnetBlock]

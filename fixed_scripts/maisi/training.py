@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from monai.apps.generation.maisi.networks.diffusion_model_unet_maisi import DiffusionModelUNetMaisi
 from monai.networks.schedulers.ddpm import DDPMScheduler
 from monai.networks.schedulers.rectified_flow import RFlowScheduler
 from torch import Tensor, nn
@@ -97,7 +98,8 @@ class Training:
         self._gradients = gradients.attach_flat(self._weights)
         self._differentiate: Callable[..., Tensor] = self._forward_and_backward
         if graph_runner.is_supported(self.device) and not eager:
-            if self.amp and triton_support.is_usable(self.device):
+            is_monais = type(unet) is DiffusionModelUNetMaisi  # a subclass may have other layers
+            if self.amp and is_monais and triton_support.is_usable(self.device):
                 from fixed_scripts.maisi import channels_last
 
                 channels_last.speed_up(self.unet)
