@@ -101,9 +101,18 @@ def _forward(
 
 
 @triton.jit
-def _before_silu(upstream: Value, value: Value) -> Value:
-    gate = tl.sigmoid(value)
-    return upstream * gate * (1 + value * (1 - gate))
+def _normal_and_upstream(
+    x: Value, dy: Value, offsets: Value, inside: Value,
+    mean: Value, inverse_std: Value, scale: Value, shift: Value, silu: tl.constexpr,
+) -> Value:  # fmt: skip
+    """A normalised tile, and the gradient that reaches it through SiLU: 0 outside the tensor."""
+    normal = (tl.load(x + offsets, inside, 0).to(tl.float32) - mean) * inverse_std
+    upstream = tl.load(dy + offsets, inside, 0).to(tl.float32)
+    if silu:
+        value = normal * scale + shift
+        gate = tl.sigmoid(value)
+        upstream = upstream * gate * (1 + value * (1 - gate))
+    return normal, upstream
 
 
 @triton.jit
@@ -119,10 +128,9 @@ def _gradient_sums(
     of_weight = tl.zeros((VOXELS, CHANNELS), tl.float32)
     for first in range(tl.program_id(1) * VOXELS, voxels, tl.num_programs(1) * VOXELS):
         offsets, inside = _tile(first, voxels, channels)
-        normal = (tl.load(x + offsets, inside, 0).to(tl.float32) - mean) * inverse_std
-        upstream = tl.load(dy + offsets, inside, 0).to(tl.float32)
-        if silu:
-            upstream = _before_silu(upstream, normal * scale + shift)
+        normal, upstream = _normal_and_upstream(
+            x, dy, offsets, inside, mean, inverse_std, scale, shift, silu
+        )
         of_bias += upstream
         of_weight += upstream * normal
     bias_sum, weight_sum = tl.sum(of_bias, 0), tl.sum(of_weight, 0)
@@ -142,10 +150,9 @@ def _backward(
     through_mean, through_std = _group_means(sums, voxels, channels, width)
     for first in range(tl.program_id(1) * VOXELS, voxels, tl.num_programs(1) * VOXELS):
         offsets, inside = _tile(first, voxels, channels)
-        normal = (tl.load(x + offsets, inside).to(tl.float32) - mean) * inverse_std
-        upstream = tl.load(dy + offsets, inside).to(tl.float32)
-        if silu:
-            upstream = _before_silu(upstream, normal * scale + shift)
+        normal, upstream = _normal_and_upstream(
+            x, dy, offsets, inside, mean, inverse_std, scale, shift, silu
+        )
         gradient = (upstream * scale - through_mean - normal * through_std) * inverse_std
         tl.store(dx + offsets, gradient, inside)
 

@@ -118,13 +118,7 @@ def test_fused_layers_give_gptmodels_loss_and_gradients(megatron_device, monkeyp
         monkeypatch.setattr(triton_support, "is_usable", lambda _: True)
     network = gpt_job.tiny_model().to(DEVICE)
     tokens = torch.randint(gpt_job.ROWS, (7, 13), device=DEVICE)
-    losses, expected = gpt_job.megatron_step(network, tokens)
-    network.zero_grad(set_to_none=False)
-    ours = passes.Passes(network, torch.float32, recompute=False, compiled=True)
-    torch.testing.assert_close(ours.backward(tokens, losses.new_tensor(0.5)), losses.sum())
-    torch.testing.assert_close(ours.loss(tokens), losses.sum())
-    actual = {name: 2 * weight.grad for name, weight in network.named_parameters()}
-    torch.testing.assert_close(actual, expected, atol=5e-5, rtol=1e-4)
+    gpt_job.assert_passes_match_megatron(network, tokens, recompute=False, compiled=True)
 
 
 @pytest.mark.parametrize(("width", "dtype"), [(768, torch.float16), (300, torch.float32)])

@@ -3,7 +3,7 @@
 import torch
 
 from fixed_scripts.common.ranks import Ranks
-from fixed_scripts.gpt import arguments, demo, loop, model
+from fixed_scripts.gpt import arguments, demo, loop, model, passes
 from processes import ScriptJob
 
 ROWS = 128
@@ -42,6 +42,16 @@ def megatron_step(network, batch):
     losses = network(inputs, positions, None, labels=batch[:, 1:].contiguous())
     losses.sum().backward()
     return losses, {name: weight.grad.clone() for name, weight in network.named_parameters()}
+
+
+def assert_passes_match_megatron(network, batch, **options):
+    losses, expected = megatron_step(network, batch)
+    network.zero_grad(set_to_none=False)
+    ours = passes.Passes(network, torch.float32, **options)
+    torch.testing.assert_close(ours.backward(batch, losses.new_tensor(0.5)), losses.sum())
+    torch.testing.assert_close(ours.loss(batch), losses.sum())
+    actual = {name: 2 * weight.grad for name, weight in network.named_parameters()}
+    torch.testing.assert_close(actual, expected, atol=5e-5, rtol=1e-4)
 
 
 class Job(ScriptJob):

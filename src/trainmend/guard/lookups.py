@@ -32,13 +32,16 @@ def _embedding(weight: Tensor, ids: Tensor, *_: Any) -> tuple[Table, Tensor]:
     return Table(weight.shape[0], id(weight) if isinstance(weight, nn.Parameter) else 0), ids
 
 
-def _loss(scores: Tensor, labels: Tensor, *_: Any) -> tuple[Table, Tensor]:
-    return Table(scores.shape[1 if scores.dim() > 1 else 0], of_classes=True), labels
+def _loss(
+    scores: Tensor, labels: Tensor, *_: Any, ignored: int | None = None
+) -> tuple[Table, Tensor]:
+    classes = scores.shape[1 if scores.dim() > 1 else 0]
+    return Table(classes, of_classes=True, ignored=ignored), labels
 
 
 def _loss_that_ignores(scores: Tensor, labels: Tensor, *options: Any) -> tuple[Table, Tensor]:
     _weight, _reduction, ignored = options
-    return Table(scores.shape[1 if scores.dim() > 1 else 0], 0, True, ignored), labels
+    return _loss(scores, labels, ignored=ignored)
 
 
 def _checked(read: Read, proceed: Callable[[], Any], *args: Any) -> Any:

@@ -4,7 +4,7 @@ import math
 import os
 import re
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -96,20 +96,16 @@ class Runner:
             if not self._recall(run):
                 key = (run.case, run.job.name, run.arm.name) if _forks(run.job) else run.log_name
                 launches.setdefault(key, []).append(run)
+        parts = [part for launch in launches.values() for part in self._shared_out(launch)]
         # The longest time-outs are those of the jobs that compile, which would else end last.
-        ordered = sorted(self._shared_out(launches.values()), key=lambda e: -e[0].job.timeout)
+        ordered = sorted(parts, key=lambda launch: -launch[0].job.timeout)
         self._execute([e for e in ordered if not _is_exclusive(e[0].job)], self.jobs, activity)
         self._execute([e for e in ordered if _is_exclusive(e[0].job)], 1, activity)
 
-    def _shared_out(self, launches: Collection[Launch]) -> list[Launch]:
+    def _shared_out(self, launch: Launch) -> list[Launch]:
         """Forked runs follow one another, so on many cores a long series is split."""
-        parts = max(1, self.jobs // 4)
-        return [
-            launch[first : first + size]
-            for launch in launches
-            for size in [max(_FEWEST_FORKS, math.ceil(len(launch) / parts))]
-            for first in range(0, len(launch), size)
-        ]
+        size = max(_FEWEST_FORKS, math.ceil(len(launch) / max(1, self.jobs // 4)))
+        return [launch[first : first + size] for first in range(0, len(launch), size)]
 
     def _recall(self, run: Run[Job]) -> bool:
         log = self.logs / run.log_name

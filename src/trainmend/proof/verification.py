@@ -155,10 +155,8 @@ class Proof:
         )
         if self.run_benchmarks:
             for benchmark in case.benchmarks:
-                chosen, measurement = (
-                    _arms_for(benchmark, patched),
-                    measurements.get(benchmark.name),
-                )
+                chosen = _arms_for(benchmark, patched)
+                measurement = measurements.get(benchmark.name)
                 result.benchmarks += self._benchmark(case, benchmark, chosen, measurement)
             for figure in case.figures:
                 result.figures += (

@@ -32,13 +32,7 @@ def job(tmp_path, caplog):
 def test_the_passes_give_gptmodels_loss_and_gradients(megatron_device, monkeypatch, recompute):
     monkeypatch.setattr(passes, "LOSS_ROWS", 16)
     network, tokens = gpt_job.tiny_model().to(megatron_device), gpt_job.tokens(megatron_device)
-    losses, expected = gpt_job.megatron_step(network, tokens)
-    network.zero_grad(set_to_none=False)
-    ours = passes.Passes(network, torch.float32, recompute=recompute, compiled=False)
-    torch.testing.assert_close(ours.backward(tokens, losses.new_tensor(0.5)), losses.sum())
-    torch.testing.assert_close(ours.loss(tokens), losses.sum())
-    actual = {name: 2 * weight.grad for name, weight in network.named_parameters()}
-    torch.testing.assert_close(actual, expected, atol=5e-5, rtol=1e-4)
+    gpt_job.assert_passes_match_megatron(network, tokens, recompute=recompute, compiled=False)
 
 
 def test_a_step_is_adamw_on_the_clipped_mean_gradient(megatron_device, job):
