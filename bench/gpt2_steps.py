@@ -1,5 +1,6 @@
 """Whole steps of GPT-2, at a size that the host bounds or at one that the GPU does."""
 
+import gc
 from collections.abc import Callable
 
 import torch
@@ -37,6 +38,7 @@ def measure(
         steps_taken=lambda: harness.optimizer_steps(optimizer),
         needs_whole_gpu=bound == "gpu-bound",
     )
+    gc.freeze()  # one walk over all that was imported would take as long as ten steps
     running = True
     while running:
         with torch.autocast(arm.device.type, torch.bfloat16, enabled=on_gpu):

@@ -1,5 +1,7 @@
 """Eager steps through both patched attention blocks. Every arm runs this same loop."""
 
+import gc
+
 import pin
 import torch
 from monai.networks.blocks.transformerblock import TransformerBlock
@@ -42,5 +44,6 @@ clock = harness.Clock(
     warm_up_steps=6,
     steps_taken=lambda: harness.optimizer_steps(optimizer),
 )
+gc.freeze()  # one walk over all that was imported would take a quarter of an arm's time
 while clock.tick(take_step()):
     pass
