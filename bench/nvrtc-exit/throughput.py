@@ -44,6 +44,6 @@ clock = harness.Clock(
     warm_up_steps=6,
     steps_taken=lambda: harness.optimizer_steps(optimizer),
 )
-gc.freeze()  # one walk over all that was imported would take a quarter of an arm's time
+gc.freeze()  # one walk over all that was imported would take as long as ten steps
 while clock.tick(take_step()):
     pass
