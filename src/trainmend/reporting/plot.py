@@ -11,7 +11,7 @@ from trainmend.reporting import summary
 _WIDTH, _TOP, _ROW = 1100, 64, 30
 _RATIOS, _MEMORY = (400, 730), (870, 1040)
 _INK, _GREY, _BLUE = "#1f2328", "#a8b1ba", "#0b62c4"
-_TICKS = (0.1, 0.25, 0.5, 1, 1.5, 2, 3, 5, 10, 20, 50, 100, 200, 500, 1000)
+_TICKS = (0.1, 0.25, 0.5, 1, 1.5, 2, 3, 4, 5, 10, 20, 50, 100, 200, 500, 1000)
 
 
 def draw(found: Sequence[Recorded]) -> str:
