@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from trainmend.diagnose import families
+from trainmend.diagnose import exits, families
 from trainmend.diagnose.diagnosis import CONFIDENCES, at_most
 from trainmend.diagnose.failures import Failure, FailureLog
 from trainmend.diagnose.families import Role
@@ -94,7 +94,8 @@ def _role_after(earlier: list[Failure], failure: Failure) -> Role:
 
     if failure.is_exit and rank is None and any(other.is_exit for other in earlier):
         return Role.SUMMARY  # the launcher ends what is left, or itself
-    stopped = failure.is_exit or failure.family == "terminated"
+    # A launcher also raises an exception that only names the signal which stopped it.
+    stopped = failure.is_exit or failure.family == "terminated" or exits.parse(failure.seen.text)
     for other in earlier:
         if other.role is Role.TIMEOUT and (
             stopped or (rank is not None and other.seen.rank == rank)

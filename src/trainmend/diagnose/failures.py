@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from trainmend.base.text import printable
@@ -11,7 +11,7 @@ from trainmend.diagnose import exits, facts, families, last_words, prefixes, rec
 from trainmend.diagnose.families import Role
 from trainmend.diagnose.frames import is_library
 from trainmend.diagnose.phrases import Phrase, letters
-from trainmend.diagnose.progress import Progress
+from trainmend.diagnose.progress import WENT_ON, Progress
 from trainmend.diagnose.recognition import Fit
 from trainmend.diagnose.sources import Source
 from trainmend.diagnose.tracebacks import Raised, Tracebacks
@@ -29,6 +29,12 @@ _SUMMARY = re.compile(
 )
 # faulthandler prints each thread's stack, innermost frame first.
 _DUMP = re.compile(r'\s*(?:(Current thread |Stack \(most)|(Thread 0x)|File "(.+)", line (\d+) in )')
+# What `trainmend run` printed, from evidence that the rest of the log may lack.
+_VERDICT = re.compile(
+    r" ?(?:trainmend: (?P<family>[a-z-]+) \((?P<confidence>certain|likely|possible)\)\s*$"
+    r"|(?P<withdrawn>trainmend: the job is making progress again)"
+    r"|  Shown by +rank (?P<rank>\d{1,9}): |  Where +(?P<where>.+))"
+)
 _XID = re.compile(r"NVRM: Xid \([^)]*\): (\d{1,4})")
 
 
@@ -75,6 +81,8 @@ class _Writer:
     follows: bool = False
     dump: Failure | None = None
     """The crash whose thread's stack is being printed."""
+    verdict: Failure | None = None
+    """The one whose rows are being printed."""
     last: Failure | None = None
     raised: Failure | None = None
     """What was true when the chain that is being read was raised."""
@@ -157,6 +165,8 @@ class FailureLog:
         if rank is None and b"ank" in raw:
             rank = prefixes.rank_of(raw)
         seen = LogLine(self.source.name, line, self.source.rank if rank is None else rank, text)
+        if self._read_verdict(writer, seen):
+            return
         ended = None if is_code else exits.parse(text[-2000:])
         if not (is_code or ended or printed) and self.progress.read(seen):
             writer.tracebacks.interrupt()
@@ -215,6 +225,29 @@ class FailureLog:
             writer.dump = writer.last if current else None
         elif writer.dump and not writer.dump.where and not is_library(path):
             writer.dump.where = printable(f"{path}:{number}")
+        return True
+
+    def _read_verdict(self, writer: _Writer, seen: LogLine) -> bool:
+        if not (part := _VERDICT.match(seen.text)):
+            return False
+        if part["withdrawn"]:
+            self.progress.steps += WENT_ON
+        elif part["family"] in families.names():  # a case is known by its signature
+            writer.tracebacks.close()
+            fit = Fit.named(part["family"], "", part["confidence"])
+            # The label of its line counts nodes, not ranks.
+            writer.verdict = self._failure(writer, replace(seen, rank=None), fit)
+            writer.verdict.uncaught = False  # the log may go on with the job's next attempt
+            if fit.rule.family == "hang":  # it comes from the stacks, and is no mere time-out
+                writer.verdict.role = Role.CAUSE
+            self._keep(writer.verdict)
+        elif part["family"] or not writer.verdict:
+            writer.verdict = None
+            return False
+        elif part["rank"]:
+            writer.verdict.seen = writer.verdict.seen.on_rank(int(part["rank"]))
+        else:
+            writer.verdict.where = _quoted(part["where"].strip())
         return True
 
     def _failure(self, writer: _Writer | None, seen: LogLine, fit: Fit) -> Failure:

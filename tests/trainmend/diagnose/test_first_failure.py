@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import crash_logs as logs
 from crash_logs import cases_of, diagnosis_of, explain, on_rank
 from trainmend import cli
-from trainmend.diagnose import facts
+from trainmend.diagnose import facts, verdict
 from trainmend.diagnose import logs as log_files
 
 LIBRARY = "/env/lib/python3.12/site-packages"
@@ -524,3 +524,38 @@ def test_a_logs_name_stays_text(write, capsys, name):
 def test_a_step_names_no_file_for_text_that_is_in_none():
     found = diagnosis_of("TokenRangeError: labels[2] is 50, but the table has 50 rows\n")
     assert found.next[0].endswith(" LOG")
+
+
+STOPPED_LAUNCHER = (
+    "W0405 06:07:08.100000 11 api.py:9] Received 15 death signal, shutting down workers\n"
+    "Traceback (most recent call last):\n"
+    f'  File "{LIBRARY}/torch/distributed/run.py", line 9, in <module>\n    main()\n'
+    "torch.distributed.elastic.multiprocessing.api.SignalException: Process 11 got signal: 15\n"
+)
+
+
+def test_a_launcher_stopped_after_a_time_out_is_not_to_blame():
+    waited = raised("RuntimeError: DataLoader timed out after 60 seconds")
+    assert diagnosis_of(waited + STOPPED_LAUNCHER).family == "hang"
+
+
+def told_by_run(family, label=""):
+    found = facts.of_family(family, "it was seen", rank=5, where="/job/train.py:7")
+    heading, *rows = verdict.lines(found)
+    return "".join(f"{label}{line}\n" for line in (f"trainmend: {heading}", *rows))
+
+
+@pytest.mark.parametrize("label", ["", "2: ", "2027-01-02T03:04:05Z "])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("family", ["hang", "native-crash", "host-oom"])
+def test_runs_verdict_in_a_log_counts(family, label, newline):
+    lost_peer = raised("RuntimeError: Connection closed by peer", line=9)
+    log = steps() + lost_peer + told_by_run(family, label) + STOPPED_LAUNCHER
+    found = diagnosis_of(log.replace("\n", newline))
+    assert (found.family, found.rank, found.where) == (family, 5, "/job/train.py:7")
+
+
+@pytest.mark.parametrize("later", ["trainmend: the job is making progress again\n", steps()])
+def test_a_verdict_that_the_job_outlived_does_not(later):
+    assert diagnosis_of(told_by_run("hang") + later) is None
+    assert diagnosis_of(told_by_run("hang") + later + raised(SHAPES)).family == "shape-mismatch"
