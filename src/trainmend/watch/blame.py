@@ -102,7 +102,9 @@ def _absent_rank(failures: list[Failure], processes: list[Process]) -> Failure |
             text = f"exited while rank {waiter.process.rank} still waited for it in a collective"
             where = waiter.diagnosis.where
             diagnosis = facts.of_family("rank-mismatch", text, rank=process.rank, where=where)
-            return Failure(process, ended_at, Kind.FAULT, diagnosis)
+            # Without its status, it may as well have printed an error and called `sys.exit(1)`.
+            kind = Kind.SILENT if process.status is None else Kind.FAULT
+            return Failure(process, ended_at, kind, diagnosis)
     late = [
         each
         for each in failures
@@ -111,6 +113,8 @@ def _absent_rank(failures: list[Failure], processes: list[Process]) -> Failure |
         and each.process.stack
         and not stacks.may_wait_for_peers(each.process.stack)
     ]
+    # Another that gave up may have been stopped while `mp.spawn` was writing down its error.
+    late = [each for each in late if stacks.in_users_code(each.process.stack)] or late
     if waiter.diagnosis.family != "collective-timeout" or len(late) != 1:
         return None
     rank, where = late[0].process.rank, late[0].diagnosis.where

@@ -94,7 +94,8 @@ def _with_output(culprit: Failure, failed: list[Failure], evidence: Evidence) ->
     if not _knows_more(seen, culprit) or (culprit.kind is Kind.SILENT and others_words):
         return unchanged
     rank = seen.rank if own.rank is None else own.rank
-    diagnosis = replace(seen, rank=rank, where=own.where or seen.where)
+    where = (seen.where or own.where) if culprit.kind is Kind.SILENT else (own.where or seen.where)
+    diagnosis = replace(seen, rank=rank, where=where)
     return Verdict(diagnosis, culprit.time, found.only_follows)
 
 

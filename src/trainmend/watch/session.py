@@ -125,6 +125,8 @@ class _Session:
 
     def _conclude(self, status: int) -> None:
         if self._killed:
+            self._output.finish()  # a launcher answers the kill with a page of its own errors
+            _say("trainmend: --kill-hung ended the job; the verdict above says where it hung")
             return
         leftovers = Leftovers(self._family, self._tracker.processes())
         if status:

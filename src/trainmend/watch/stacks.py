@@ -3,6 +3,7 @@
 import linecache
 import re
 from collections.abc import Iterable
+from itertools import takewhile
 from typing import NamedTuple
 
 from trainmend.diagnose.frames import is_library
@@ -58,6 +59,12 @@ def users_frames(stack: Stack) -> Stack:
 
 def users_line(*stacks: Stack) -> str | None:
     return next((frame.place for stack in stacks for frame in users_frames(stack)), None)
+
+
+def in_users_code(stack: Stack) -> bool:
+    """The frames that a forked process has from its parent do not count."""
+    own = takewhile(lambda frame: not frame.file.endswith("multiprocessing/process.py"), stack)
+    return bool(users_frames(tuple(own)))
 
 
 def in_collective(stack: Stack) -> bool:

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from trainmend.watch import oom
+from crash_logs import diagnosis_of
+from trainmend.watch import oom, stacks
 from watched import JOBS, line_of, many_jobs, plain, slow, with_torch
 
 COUNTS_OOM_KILLS = oom.find_counter(Path("/proc/self/cgroup").read_text()) is not None
@@ -23,7 +24,8 @@ SIGKILL = "terminated" if COUNTS_OOM_KILLS else "host-oom"
         ("exception", 4, 2, "script-error", "exception"),
         ("exception_then_slow_exit", 3, 1, "script-error", "exception_then_slow_exit"),
         ("own_hook", 2, 1, "script-error", "own_hook"),
-        ("caught_and_printed", 1, 0, "script-error", "caught_and_printed"),
+        slow("caught_and_printed", 1, 0, "script-error", "caught_and_printed"),
+        ("caught_and_printed", 3, 1, "script-error", "caught_and_printed"),
         ("failed_helper_then_exception", 2, 1, "script-error", "failed_helper_then_exception"),
         slow("missing_module", 2, 0, "missing-module", "missing_module"),
         slow("segfault", 1, 0, "native-crash", "segfault"),
@@ -42,6 +44,8 @@ def test_a_fault_without_torch(watched, name, ranks, odd, family, line):
     watched.run(plain(name, ranks, odd))
     assert watched.verdict == (family, odd if ranks > 1 else None, line and line_of(line))
     assert f"trainmend: {family} (" in watched.stderr
+    if family in ("native-crash", "terminated"):  # only the verdict shows these in the log
+        assert diagnosis_of(watched.stderr).family == family
     assert "FAULTHANDLER" not in watched.stderr and "trainmend run -- " not in watched.stderr
     assert watched.status and not watched.report()["follow_on"] and not watched.processes()
 
@@ -185,3 +189,12 @@ def test_the_oom_killer_is_told_from_another_sigkill(small_cgroup, watched):
     assert watched.run(plain("much_memory", 3, 1), before=inside).verdict == ("host-oom", 1, None)
     assert watched.report()["diagnosis"]["confidence"] == "certain"
     assert watched.run(plain("killed", 3, 1), before=inside).verdict == ("terminated", 1, None)
+
+
+@pytest.mark.parametrize(
+    ("innermost", "expected"),
+    [("/job/train.py", True), ("/usr/lib/python3.11/traceback.py", False)],
+)
+def test_a_forked_rank_is_not_at_its_parents_line(innermost, expected):
+    files = innermost, "/usr/lib/python3.11/multiprocessing/process.py", "/job/train.py"
+    assert stacks.in_users_code(stacks.from_rows((file, 1, "f") for file in files)) == expected

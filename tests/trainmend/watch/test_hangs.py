@@ -26,6 +26,7 @@ def test_a_hang_is_named_and_ended(watched, name, ranks, odd):
     watched.run(plain(name, ranks, odd), *KILLING)
     assert watched.verdict == ("hang", odd if ranks > 1 else None, line_of(name))
     assert watched.status == 124 and not watched.processes()
+    assert watched.stderr.splitlines()[-1].startswith("trainmend: --kill-hung ended the job")
 
 
 @pytest.mark.parametrize(
