@@ -8,6 +8,7 @@ from functools import partial
 
 from trainmend.base.text import printable
 from trainmend.diagnose import exits, facts, families, last_words, prefixes, recognition
+from trainmend.diagnose.diagnosis import CONFIDENCES
 from trainmend.diagnose.families import Role
 from trainmend.diagnose.frames import is_library
 from trainmend.diagnose.phrases import Phrase, letters
@@ -31,7 +32,7 @@ _SUMMARY = re.compile(
 _DUMP = re.compile(r'\s*(?:(Current thread |Stack \(most)|(Thread 0x)|File "(.+)", line (\d+) in )')
 # What `trainmend run` printed, from evidence that the rest of the log may lack.
 _VERDICT = re.compile(
-    r" ?(?:trainmend: (?P<family>[a-z-]+) \((?P<confidence>certain|likely|possible)\)\s*$"
+    rf" ?(?:trainmend: (?P<family>[a-z-]+) \((?P<confidence>{'|'.join(CONFIDENCES)})\)\s*$"
     r"|(?P<withdrawn>trainmend: the job is making progress again)"
     r"|  Shown by +rank (?P<rank>\d{1,9}): |  Where +(?P<where>.+))"
 )

@@ -24,7 +24,7 @@ SIGKILL = "terminated" if COUNTS_OOM_KILLS else "host-oom"
         ("exception", 4, 2, "script-error", "exception"),
         ("exception_then_slow_exit", 3, 1, "script-error", "exception_then_slow_exit"),
         ("own_hook", 2, 1, "script-error", "own_hook"),
-        slow("caught_and_printed", 1, 0, "script-error", "caught_and_printed"),
+        ("caught_and_printed", 1, 0, "script-error", "caught_and_printed"),
         ("caught_and_printed", 3, 1, "script-error", "caught_and_printed"),
         ("failed_helper_then_exception", 2, 1, "script-error", "failed_helper_then_exception"),
         slow("missing_module", 2, 0, "missing-module", "missing_module"),
