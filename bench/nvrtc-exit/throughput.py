@@ -1,7 +1,5 @@
 """Eager steps through both patched attention blocks. Every arm runs this same loop."""
 
-import gc
-
 import pin
 import torch
 from monai.networks.blocks.transformerblock import TransformerBlock
@@ -44,6 +42,5 @@ clock = harness.Clock(
     warm_up_steps=6,
     steps_taken=lambda: harness.optimizer_steps(optimizer),
 )
-gc.freeze()  # one walk over all that was imported would take as long as ten steps
 while clock.tick(take_step()):
     pass
